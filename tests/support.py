@@ -27,6 +27,26 @@ THREE_HEADS = {
 }
 
 
+class Marker:
+    """Creates a file if it is unpickled without restriction."""
+
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return Path.touch, (self.path,)
+
+
+def mutations(content, count, reach=None):
+    """Seeded copies of a file with a few of its first `reach` bytes changed. Some are cut short too."""
+    rng = np.random.default_rng(0)
+    for _ in range(count):
+        changed = bytearray(content)
+        for position in rng.integers(reach or len(content), size=rng.integers(1, 4)):
+            changed[position : position + 1] = rng.bytes(1)
+        yield bytes(changed[: rng.integers(len(content))] if rng.random() < 0.2 else changed)
+
+
 def manifest(name):
     return json.loads((REFERENCE / f"{name}.json").read_text())
 

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import struct
 import zlib
 from bisect import bisect_right
@@ -23,6 +24,8 @@ from .listing import list_records, listed_path, root_of
 FORMAT_VERSION = 1
 MAX_ASPECT = 16
 MAX_FILE_BYTES = 1 << 30
+MAX_RECORD_BYTES = 1 << 20
+_RECORD = re.compile(rb"([^\0]+)(?:\0([^\0]+)\0(\d{1,18})\0(\d{1,18}))?\n")
 
 
 class Picture(NamedTuple):
@@ -90,8 +93,11 @@ class ImagePool:
         """The image's file and, if that is a tar shard, its name, offset and size in there."""
         start, end = self._extent(index)
         with (self.folder / "index.records").open("rb") as records:
-            records.seek(start)
-            name, *member = os.fsdecode(records.read(end - start - 1)).split("\0")
+            fits = start < end <= min(start + MAX_RECORD_BYTES, records.seek(0, os.SEEK_END))
+            records.seek(start if fits else 0)
+            if not (record := fits and _RECORD.fullmatch(records.read(end - start))):
+                raise DanyError(f"{self.folder}: index.offsets or index.records is damaged at image {index}.")
+        name, *member = (os.fsdecode(field) for field in record.groups() if field)
         source = bisect_right(self._ends, index)
         root = self._roots[source]
         return root / (name if member or root == self.sources[source] else listed_path(root, name)), member

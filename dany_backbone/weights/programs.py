@@ -12,6 +12,8 @@ from ..inference.description import METADATA_KEY
 
 # By their numbers in torch.export's schema.
 DTYPES = {4: torch.int32, 5: torch.int64, 6: torch.float16, 7: torch.float32, 12: torch.bool, 13: torch.bfloat16}
+# Tied weights share their bytes, but each becomes a copy of its own when it is loaded.
+MAX_SHARING = 4
 
 
 def is_program(path: Path) -> bool:
@@ -28,6 +30,7 @@ def read_program_metadata(path: Path) -> dict[str, str]:
 
 def read_program_tensors(path: Path) -> dict[str, Tensor]:
     tensors, storages = {}, {}
+    room = MAX_SHARING * path.stat().st_size
     with ZipFile(path) as archive:
         for name, entry in json.loads(_read(archive, "data/weights/model_weights_config.json"))["config"].items():
             if entry["use_pickle"]:
@@ -38,7 +41,7 @@ def read_program_tensors(path: Path) -> dict[str, Tensor]:
             sizes, strides = ([number["as_int"] for number in layout[key]] for key in ("sizes", "strides"))
             values = storages[file].view(DTYPES[layout["dtype"]])
             tensor = values.as_strided(sizes, strides, layout["storage_offset"]["as_int"])
-            if tensor.numel() > values.numel():
+            if tensor.numel() > values.numel() or (room := room - tensor.nbytes) < 0:
                 raise ValueError(f"{name} has more values than are stored")
             tensors[name.removeprefix("network.")] = tensor
     return tensors

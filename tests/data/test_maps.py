@@ -12,6 +12,7 @@ from PIL import Image
 
 from dany_backbone.data.maps import read_indices, read_map
 from dany_backbone.errors import DanyError
+from support import Marker, mutations
 
 FLOAT_SUFFIXES = [".tiff", ".npy", ".pfm", ".dpt", ".exr", ".h5"]
 
@@ -67,14 +68,6 @@ def test_palette_labels_are_indices_and_colour_labels_are_refused(tmp_path):
         read_indices(save(tmp_path / "c.jpg", indices))
 
 
-class Marker:
-    def __init__(self, path):
-        self.path = path
-
-    def __reduce__(self):
-        return self.path.touch, ()
-
-
 def test_pickles_never_run(tmp_path):
     marker = tmp_path / "ran"
     save(tmp_path / "a.npy", np.array([[Marker(marker)]]))
@@ -118,13 +111,8 @@ def test_huge_headers_are_refused_before_allocating(tmp_path, side):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("suffix", [".pfm", ".dpt", ".npy", ".png"])
 def test_damaged_files_give_a_map_or_a_message(tmp_path, suffix):
-    rng = np.random.default_rng(0)
-    path = save(tmp_path / f"a{suffix}", full(900) if suffix == ".png" else ramp())
-    intact, refused = path.read_bytes(), 0
-    for _ in range(200):
-        content = bytearray(intact[: rng.integers(len(intact))] if rng.random() < 0.3 else intact)
-        for position in rng.integers(0, 70, rng.integers(1, 4)):
-            content[position : position + 1] = rng.bytes(1)
+    path, refused = save(tmp_path / f"a{suffix}", full(900) if suffix == ".png" else ramp()), 0
+    for content in mutations(path.read_bytes(), 200, reach=70):
         path.write_bytes(content)
         try:
             assert read_map(path).ndim == 2

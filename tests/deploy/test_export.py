@@ -6,7 +6,6 @@ import pickle
 import subprocess
 import sys
 import zipfile
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,7 +17,7 @@ from dany_backbone.data.photos import photo
 from dany_backbone.deploy import export
 from dany_backbone.deploy.agreement import error_of
 from dany_backbone.deploy.graph import Graph
-from support import ROOT, THREE_HEADS, assert_matches, probe_image
+from support import ROOT, THREE_HEADS, Marker, assert_matches, probe_image
 
 slow = pytest.mark.slow
 
@@ -139,9 +138,7 @@ def test_another_tools_graph_is_refused(tmp_path):
 
 @slow
 def test_opening_a_pt2_archive_runs_none_of_its_pickles(saved, tmp_path):
-    class Marker:
-        def __reduce__(self):
-            return Path.touch, (tmp_path / "ran",)
+    marker = pickle.dumps(Marker(tmp_path / "ran"))
 
     def rewritten(name, changes):
         with zipfile.ZipFile(tmp_path / "m.pt2") as source, zipfile.ZipFile(tmp_path / name, "w") as target:
@@ -151,10 +148,10 @@ def test_opening_a_pt2_archive_runs_none_of_its_pickles(saved, tmp_path):
 
     model = dany.load(saved("disparity"), device="cpu")
     export.export(model, tmp_path / "m.pt2")
-    inputs = rewritten("inputs.pt2", {"m/data/sample_inputs/model.pt": pickle.dumps(Marker())})
+    inputs = rewritten("inputs.pt2", {"m/data/sample_inputs/model.pt": marker})
     assert dany.load(inputs).fingerprint() == model.fingerprint()
     config = {"config": {"x": {"path_name": "weight_0", "use_pickle": True}}}
-    weights = {"model_weights_config.json": json.dumps(config), "weight_0": pickle.dumps(Marker())}
+    weights = {"model_weights_config.json": json.dumps(config), "weight_0": marker}
     with pytest.raises(dany.DanyError, match="never run"):
         dany.load(rewritten("weights.pt2", {f"m/data/weights/{name}": data for name, data in weights.items()}))
     assert not (tmp_path / "ran").exists()

@@ -15,6 +15,7 @@ from dany_backbone.engine.datasets import Samples
 from dany_backbone.engine.runner import train
 from dany_backbone.inference.preprocessing import Preprocessing
 from dany_backbone.weights.checkpoint import Checkpoint, save_checkpoint
+from support import Marker
 
 
 @HOOKS.register_module(force=True)
@@ -125,12 +126,8 @@ def test_a_full_disk_keeps_the_last_good_state(toy_config):
 
 
 def test_a_pickle_in_place_of_the_state_is_never_run(toy_config, tmp_path):
-    class Marker:
-        def __reduce__(self):
-            return Path.touch, (tmp_path / "ran",)
-
     (tmp_path / "run").mkdir()
-    torch.save(Marker(), tmp_path / "run/state.safetensors")
+    torch.save(Marker(tmp_path / "ran"), tmp_path / "run/state.safetensors")
     with pytest.raises(DanyError, match="is not a training state"):
         train(toy_config(), resume=True)
     assert not (tmp_path / "ran").exists()

@@ -15,6 +15,7 @@ from dany_backbone.engine.stages import Stages
 from dany_backbone.errors import DanyError
 from dany_backbone.selftrain.codec import decode, encode
 from dany_backbone.selftrain.store import LabelStore
+from support import mutations
 
 FORMAT_1 = Path(__file__).parent / "format_1"
 
@@ -160,3 +161,22 @@ def test_a_store_that_was_copied_in_part_is_refused(name, tmp_path):
     (folder / name).write_bytes((folder / name).read_bytes()[:-4])
     with pytest.raises(DanyError, match=name):
         LabelStore(folder)
+
+
+@pytest.mark.parametrize(
+    "name", ["index.offsets", "index.records", "index.json", "labels.json", "shard-000000.safetensors"]
+)
+def test_a_damaged_store_gives_labels_or_a_message(tmp_path, name):
+    folder = shutil.copytree(FORMAT_1, tmp_path / "copy") / "labels"
+    refused = 0
+    for content in mutations((folder / name).read_bytes(), 300):
+        (folder / name).write_bytes(content)
+        try:
+            store = LabelStore(folder)
+            for index in range(min(len(store.pool), 5)):
+                if label := store.read(index):
+                    assert label[0].ndim == store.pool.read(index).image.ndim - 1
+            assert all(isinstance(reason, str) for reason in store.unreadable())
+        except DanyError:
+            refused += 1
+    assert refused > 50

@@ -1,4 +1,5 @@
 import io
+import json
 import os
 import pickle
 import random
@@ -13,6 +14,7 @@ from safetensors.torch import save_file
 
 from dany_backbone import DanyError
 from dany_backbone.weights.tensor_files import read_tensors
+from support import mutations
 
 STATE = {
     "weight": torch.arange(12.0).reshape(3, 4).T,
@@ -132,3 +134,59 @@ def test_a_file_cut_anywhere_is_refused(tmp_path, kind):
         path.write_bytes(whole[:length])
         with pytest.raises(DanyError, match="cut short or damaged"):
             read_tensors(path)
+
+
+def members_of(path):
+    with zipfile.ZipFile(path) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
+def write_zip(path, members):
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+
+
+@pytest.fixture(scope="module")
+def program(tmp_path_factory):
+    path = tmp_path_factory.mktemp("program") / "a.pt2"
+    torch.export.save(torch.export.export(torch.nn.Linear(30, 20), (torch.zeros(30),)), path)
+    return members_of(path)
+
+
+WEIGHTS_INDEX = "a/data/weights/model_weights_config.json"
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("part", ["legacy", "pickle", "archive", "program index", "program archive"])
+def test_a_damaged_file_gives_tensors_or_a_message(tmp_path, part, program):
+    path, refused = tmp_path / "a.pth", 0
+    torch.save(STATE, path, _use_new_zipfile_serialization=part != "legacy")
+    if part.startswith("program"):
+        write_zip(path, program)
+    # Damage to a member needs a new archive, or the CRC would catch it before our reader does.
+    member = {"pickle": "a/data.pkl", "program index": WEIGHTS_INDEX}.get(part)
+    members = members_of(path) if member else {}
+    for content in mutations(members[member] if member else path.read_bytes(), 300):
+        write_zip(path, {**members, member: content}) if member else path.write_bytes(content)
+        try:
+            for tensor in read_tensors(path).values():
+                assert tensor.clone().shape == tensor.shape  # Reads every value that it claims to have.
+        except DanyError as error:
+            assert "a.pth" in str(error)
+            refused += 1
+    assert 30 < refused < 300
+
+
+@pytest.mark.parametrize("field", ["sizes", "strides", "storage_offset"])
+@pytest.mark.parametrize("number", [-1, 1000, 2**62, None])
+def test_a_program_cannot_claim_more_than_it_stores(tmp_path, program, field, number):
+    index = json.loads(program[WEIGHTS_INDEX])
+    entry = index["config"]["weight"]
+    if number is None:  # The same bytes, many times over.
+        index["config"] = dict.fromkeys(map(str, range(1000)), entry)
+    else:
+        entry["tensor_meta"][field] = {"as_int": number} if field == "storage_offset" else [{"as_int": number}] * 2
+    write_zip(tmp_path / "a.pt2", {**program, WEIGHTS_INDEX: json.dumps(index)})
+    with pytest.raises(DanyError, match=r"a\.pt2 is cut short or damaged"):
+        read_tensors(tmp_path / "a.pt2")
