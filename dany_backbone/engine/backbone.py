@@ -15,6 +15,7 @@ from ..registry import MODELS
 from ..weights.loading import File, load_encoder
 from ..weights.records import RECORDS
 from ..weights.tensor_files import read_tensors
+from .host_checkpoints import guard_host_checkpoints
 from .installation import check_installation
 
 InitConfig = Mapping[str, Any] | Sequence[Mapping[str, Any]]
@@ -32,7 +33,7 @@ class DepthAnythingViT(encoder.DepthAnythingViT):
         pretrained: A name from `dany models`, one of our checkpoints, or a DINOv2 or Depth Anything file.
         weights: A file that holds the named model's weights, in place of its download.
         init_cfg: `dict(type="Pretrained", checkpoint=FILE)`, which stands for `weights`, or for `pretrained` if that
-            is not given. Our loader reads the file, since MMEngine's would run any code in it.
+            is not given.
         **options: Those of `dany_backbone.DepthAnythingViT`. `size` with none of the above asks for random weights.
     """
 
@@ -47,6 +48,7 @@ class DepthAnythingViT(encoder.DepthAnythingViT):
             check_installation()
         except DanyError as error:  # The host's environment is not ours to refuse.
             print_log(str(error), "current", logging.WARNING)
+        guard_host_checkpoints()
         if init_cfg:
             if weights:
                 raise DanyError("The backbone has both weights and init_cfg. Give one or the other.")

@@ -11,6 +11,7 @@ from ..errors import DanyError
 from ..model import build_head
 from ..ops import resize
 from ..registry import MODELS
+from .host_checkpoints import guard_host_checkpoints
 
 
 @MODELS.register_module()
@@ -36,6 +37,7 @@ class Mask2FormerHead(nn.Module):
         **options: Any,
     ) -> None:
         super().__init__()
+        guard_host_checkpoints()
         if isinstance(in_channels, int) or len(in_channels) != len(strides):
             raise DanyError(f"in_channels={in_channels} must list one width for each of strides={list(strides)}.")
         if num_classes < 2:

@@ -9,7 +9,7 @@ import pickle
 import tarfile
 import zipfile
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -19,7 +19,7 @@ import torch
 from ..errors import DanyError
 
 
-class _Inert:
+class Inert:
     """Stands for any class or function, and ignores all that a pickle can ask of one."""
 
     __slots__ = ()
@@ -32,7 +32,7 @@ class _Inert:
     __call__ = __setstate__ = __setitem__ = append = extend = add = _ignore
 
 
-class _Sealed(_Inert):
+class Sealed(Inert):
     """A function that a pickle can call but, unlike the function itself, cannot set attributes on."""
 
     __slots__ = ("function",)
@@ -52,26 +52,31 @@ def _tensor(storage: Any, offset: int, size: Any, stride: Any, *hooks_and_flags:
 # torch.load itself resolves the storage types. Nothing that unpickles again, like `_load_from_bytes`, may be added.
 _GLOBALS: dict[str, Any] = {
     "collections.OrderedDict": OrderedDict,
-    "torch._utils._rebuild_tensor": _Sealed(_tensor),
-    "torch._utils._rebuild_tensor_v2": _Sealed(_tensor),
-    "torch._tensor._rebuild_from_type_v2": _Sealed(lambda rebuild, subclass, args, state: rebuild(*args)),
-    "torch._utils._rebuild_parameter": _Sealed(lambda tensor, *_: tensor),
-    "torch._utils._rebuild_parameter_with_state": _Sealed(lambda tensor, *_: tensor),
+    "torch._utils._rebuild_tensor": Sealed(_tensor),
+    "torch._utils._rebuild_tensor_v2": Sealed(_tensor),
+    "torch._tensor._rebuild_from_type_v2": Sealed(lambda rebuild, subclass, args, state: rebuild(*args)),
+    "torch._utils._rebuild_parameter": Sealed(lambda tensor, *_: tensor),
+    "torch._utils._rebuild_parameter_with_state": Sealed(lambda tensor, *_: tensor),
 }
 
 
-class _Unpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
-        return _GLOBALS.get(f"{module}.{name}", _Inert)
+def _pickle_module(known: Mapping[str, Any]) -> SimpleNamespace:
+    class Unpickler(pickle.Unpickler):
+        def find_class(self, module: str, name: str) -> Any:
+            return known.get(f"{module}.{name}", Inert)
+
+    return SimpleNamespace(
+        __name__=__name__, Unpickler=Unpickler, load=lambda file, **options: Unpickler(file, **options).load()
+    )
 
 
-_PICKLE_MODULE = SimpleNamespace(
-    __name__=__name__, Unpickler=_Unpickler, load=lambda file, **options: _Unpickler(file, **options).load()
-)
+def read_pickle(path: Path, zipped: bool, stand_ins: Mapping[str, Any] | None = None, mapped: bool = True) -> Any:
+    """The file's dictionaries, lists, numbers and tensors, with placeholders for all else.
 
-
-def read_pickle(path: Path, zipped: bool) -> Any:
-    """The file's dictionaries, lists, numbers and tensors, with placeholders for all else."""
+    Args:
+        stand_ins: What further dotted names stand for. The file can call these with any arguments.
+        mapped: Let tensors be views of the file, so that those which go unused are never read from the disk.
+    """
     # torch.load hands TorchScript to a loader that runs it, and unpacks tar archives to the disk.
     mappable = False
     if zipped:
@@ -84,5 +89,5 @@ def read_pickle(path: Path, zipped: bool) -> Any:
         mappable = all(entry.compress_type == zipfile.ZIP_STORED for entry in entries)
     elif tarfile.is_tarfile(path):
         raise DanyError(f"{path} is a tar archive, not a weights file. Unpack it first.")
-    # Mapped, an optimiser's state is never read from the disk.
-    return torch.load(str(path), "cpu", pickle_module=_PICKLE_MODULE, weights_only=False, mmap=mappable)
+    restricted = _pickle_module({**_GLOBALS, **(stand_ins or {})})
+    return torch.load(str(path), "cpu", pickle_module=restricted, weights_only=False, mmap=mapped and mappable)

@@ -23,8 +23,8 @@ WRAPPER_PREFIX = re.compile(r"^(module\.|_orig_mod\.)+")
 def read_tensors(path: str | PathLike[str]) -> dict[str, Tensor]:
     """The model's tensors in a safetensors, `torch.save` or .pt2 file, less any wrapper. They may be views of it."""
     path = Path(path)
-    with _reading(path):
-        kind = _container(path)
+    with reading_weights(path):
+        kind = container_of(path)
         if kind == "program":
             return read_program_tensors(path)
         contents = load_file(path) if kind == "safetensors" else read_pickle(path, zipped=kind == "zip")
@@ -43,8 +43,8 @@ def read_tensors(path: str | PathLike[str]) -> dict[str, Tensor]:
 
 def read_metadata(path: Path) -> dict[str, str]:
     """The text in a safetensors file's header, or in a .pt2 archive. Other weights files have none."""
-    with _reading(path):
-        if (kind := _container(path)) != "safetensors":
+    with reading_weights(path):
+        if (kind := container_of(path)) != "safetensors":
             return read_program_metadata(path) if kind == "program" else {}
         with safe_open(path, "pt") as file:
             return file.metadata() or {}
@@ -57,7 +57,7 @@ def _unwrap(contents: Any) -> Mapping[Any, Any]:
     return contents if isinstance(contents, dict) else {}
 
 
-def _container(path: Path) -> str:
+def container_of(path: Path) -> str:
     with path.open("rb") as file:
         start = file.read(512)
     if start.startswith(b"PK\x03\x04"):
@@ -76,7 +76,7 @@ def _container(path: Path) -> str:
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def reading_weights(path: Path) -> Iterator[None]:
     try:
         yield
     except DanyError:

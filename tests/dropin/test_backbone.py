@@ -4,7 +4,6 @@ import copy
 import subprocess
 import sys
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 import torch
@@ -16,7 +15,7 @@ from dany_backbone import DanyError, DepthAnythingViT
 from dany_backbone.engine import backbone
 from dany_backbone.weights import loading
 from dany_backbone.weights.records import RECORDS
-from support import TINY
+from support import TINY, Marker
 
 IMAGE = torch.linspace(-1, 1, 3 * 28 * 42).view(1, 3, 28, 42)
 
@@ -25,14 +24,6 @@ class Host(BaseModule):
     def __init__(self, host_init_cfg=None, **options):
         super().__init__(host_init_cfg)
         self.backbone = MODELS.build(dict(type="dany_backbone.DepthAnythingViT", **options))
-
-
-class Marker:
-    def __init__(self, path):
-        self.path = path
-
-    def __reduce__(self):
-        return Path.touch, (self.path,)
 
 
 def pretrained_init(file, **more):
