@@ -52,6 +52,7 @@ def start_up(folder: Path, listed: Path | None) -> str:
 
 
 def forward_tflop(size: str) -> float:
+    """By torch's counter: the benchmark's, fvcore, would have to run the giant model for real."""
     with torch.device("meta"), FlopCounterMode(display=False) as counter:
         dany.Network(dany.DepthAnythingViT(size), {"disparity": {"type": "dpt"}})(torch.empty(1, 3, 518, 518))
     return counter.get_total_flops() / 1e12

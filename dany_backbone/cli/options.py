@@ -25,7 +25,7 @@ def add_calibration_option(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def load_model(args: argparse.Namespace, device: str | None = None) -> "Predictor":
+def load_model(args: argparse.Namespace) -> "Predictor":
     from ..weights.loading import load
 
-    return load(args.model, args.weights, device or args.device, args.precision, args.calibration, args.compile)
+    return load(args.model, args.weights, args.device, args.precision, args.calibration, args.compile)

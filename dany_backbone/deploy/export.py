@@ -35,8 +35,7 @@ def export(
         raise DanyError(f"{path}: name it .onnx, .xml (OpenVINO) or .pt2 (torch.export), or use --format encoder.")
     if precision not in LIMITS or (precision == "int8" and suffix != ".xml"):
         raise DanyError(f"{path}: exports are fp32 or, for OpenVINO (.xml), int8; not {precision}.")
-    if calibration and precision != "int8":
-        raise DanyError("Calibration images are for int8 precision only.")
+    check_calibration(precision, calibration)
     if not model.outputs:
         raise DanyError(f"{model.name} has no head to export or quantise. For its encoder, use --format encoder.")
     if taken := [file for file in files_of(path) if file.exists()]:
@@ -56,6 +55,11 @@ def export(
         except DanyError as error:
             advice = " Add calibration images of your own, or use fp32." if precision == "int8" else ""
             raise DanyError(f"{model.name} as {precision} was refused: {error}.{advice}") from error
+
+
+def check_calibration(precision: str, calibration: Sequence[ImageLike]) -> None:
+    if calibration and precision != "int8":
+        raise DanyError("Calibration images are for int8 precision only.")
 
 
 def _input(model: Predictor, image: ImageLike) -> Tensor:

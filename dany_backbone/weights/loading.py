@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from ..data.images import ImageLike
+from ..deploy.export import check_calibration
 from ..deploy.int8 import load_int8
 from ..deploy.runtime import is_graph_file, open_graph
 from ..encoder import DepthAnythingViT
@@ -46,8 +47,7 @@ def load(
     """
     name = model.name if isinstance(model, Record) else str(model)
     exported = is_graph_file(name)
-    if calibration and precision != "int8":
-        raise DanyError("Calibration images are for int8 precision only.")
+    check_calibration(precision, calibration)
     if exported and (weights or precision != "fp32"):
         raise DanyError(f"{name} is an exported graph: its weights and precision cannot be changed.")
     if (exported or precision == "int8") and (compile or str(device or "cpu") != "cpu"):

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from copy import deepcopy
+from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import SimpleNamespace
@@ -92,9 +93,8 @@ def relative(setting: Setting) -> Work:
 
 
 def openvino(setting: Setting) -> Work:
-    import dany_backbone.deploy  # noqa: F401  (turns OpenVINO's telemetry off)
-
-    ov, pixels = __import__("openvino"), setting.pixels()
+    import_module("dany_backbone.deploy")  # Turns OpenVINO's telemetry off.
+    ov, pixels = import_module("openvino"), setting.pixels()
     model = ov.convert_model(_relative_model(setting), example_input=pixels, input=[list(pixels.shape)])
     compiled = ov.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
     return Work(lambda: compiled(pixels.numpy())[0][0])

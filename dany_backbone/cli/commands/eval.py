@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import json
-import os
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -129,19 +128,9 @@ def _zero_shot(args: argparse.Namespace, is_writer: bool) -> None:
 
 
 def _model(args: argparse.Namespace) -> Source:
-    import torch
-
     from ...evaluation.sources import ModelSource
 
-    device = args.device
-    if (
-        device in (None, "cuda")
-        and "LOCAL_RANK" in os.environ
-        and torch.cuda.is_available()
-        and args.precision != "int8"
-    ):
-        device = f"cuda:{int(os.environ['LOCAL_RANK']) % torch.cuda.device_count()}"
-    predictor = load_model(args, device)
+    predictor = load_model(args)
     preprocessing = predictor.preprocessing
     predictor.preprocessing = preprocessing.from_dict(asdict(preprocessing) | _given(args, *_PREPROCESSING))
     return ModelSource(predictor, args.weights)
