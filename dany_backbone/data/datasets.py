@@ -12,7 +12,7 @@ from typing import Any
 from ..errors import DanyError
 from .class_files import read_class_names
 from .duplicates import shared_images
-from .folders import OWN, child, has_split
+from .folders import OWN, child, has_images_and_targets, has_split
 from .layout import Entry, Layout
 from .listing import holds_split, list_entries, only_names, sort_by_presence
 from .maps import reading
@@ -20,9 +20,11 @@ from .public import LAYOUTS
 from .reader import Dataset
 from .text_files import read_list
 
-__all__ = ["LAYOUTS", "Dataset", "holds_layout", "open_dataset", "open_parts", "train_and_val"]
+__all__ = ["LAYOUTS", "Dataset", "holds_layout", "open_dataset", "open_to_inspect", "train_and_val"]
 
 VAL_SHARE = 0.1
+# These are quick to recognise. They are only suggested: users copy their file names for data in other units.
+SUGGESTED = ("cityscapes", "ade20k", "nyuv2", "kitti")
 
 
 def open_dataset(
@@ -56,6 +58,8 @@ def open_dataset(
         if split_file:
             raise DanyError(f"{path} is a list file already; with --split-file, give the dataset's folder")
         root, split_file = path.parent, path
+    elif record.is_own and not split_file and not has_images_and_targets(root):
+        _refuse_public_set(root)
     with reading(path):
         listed = list_entries(root, record, split, _existing(split_file) if split_file else None)
     entries, missing = sort_by_presence(listed)
@@ -96,7 +100,7 @@ def train_and_val(path: str | Path, *, val: str | Path | None = None, **options:
     return replace(train, class_names=names), replace(validation, class_names=names)
 
 
-def open_parts(path: str | Path, *, val: str | Path | None = None, **options: Any) -> dict[str, Dataset]:
+def open_to_inspect(path: str | Path, *, val: str | Path | None = None, **options: Any) -> dict[str, Dataset]:
     """Open whatever is there, to inspect it: "train" and "val" if the data has both, else its one part."""
     folder, record = _existing(path), _layout(options.get("layout"))
     present: list[str] = []
@@ -112,6 +116,11 @@ def holds_layout(folder: str | Path, layout: str) -> bool:
     """Whether `folder` is where that public set was unpacked. It stops at the first sample."""
     record = _layout(layout)
     return any(holds_split(Path(folder), record, split) for split in ("all", "val"))
+
+
+def _refuse_public_set(root: Path) -> None:
+    if name := next((name for name in SUGGESTED if holds_layout(root, name)), None):
+        raise DanyError(f"{root}: is laid out as {name}'s download. To read it as that, add --dataset {name}.")
 
 
 def _existing(path: str | Path) -> Path:

@@ -7,7 +7,7 @@ from unicodedata import normalize
 
 from ..errors import DanyError
 from .images import IMAGE_SUFFIXES, walk_files
-from .layout import TARGETS, Entry, Layout
+from .layout import IMAGE_FOLDERS, TARGETS, Entry, Layout
 from .maps import DECODERS, reading
 
 SPLIT_FOLDERS = {"train": ("train", "training"), "val": ("val", "valid", "validation")}
@@ -27,11 +27,17 @@ def split_folder(folder: Path, split: str) -> Path | None:
 
 def is_divided(root: Path) -> bool:
     """Whether the user has made splits, as train/images/ or as images/train/."""
-    return any(split_folder(child(root, "images") or root, split) for split in SPLIT_FOLDERS)
+    return any(has_split(root, split) for split in SPLIT_FOLDERS)
 
 
 def has_split(root: Path, split: str) -> bool:
-    return split_folder(child(root, "images") or root, split) is not None
+    return split_folder(child(root, *IMAGE_FOLDERS) or root, split) is not None
+
+
+def has_images_and_targets(root: Path) -> bool:
+    """Whether the folder, or its training part, is laid out as a user's own."""
+    folders = (root, split_folder(root, "train")) if root.is_dir() else ()
+    return any(folder and child(folder, *IMAGE_FOLDERS) and child(folder, *TARGETS) for folder in folders)
 
 
 def pairing_key(name: str) -> str:
@@ -61,9 +67,9 @@ def pair_files(root: Path, split: str) -> Iterator[Entry]:
 
 
 def _folders(root: Path, split: str) -> dict[str, Path]:
-    inner_split = split != "all" and child(root, "images")
+    inner_split = split != "all" and child(root, *IMAGE_FOLDERS)
     outer = root if inner_split or split == "all" else split_folder(root, split) or root
-    folders = {kind: child(outer, kind) for kind in ("images", *TARGETS)}
+    folders = {"images": child(outer, *IMAGE_FOLDERS)} | {kind: child(outer, kind) for kind in TARGETS}
     if inner_split:
         folders = {kind: folder and split_folder(folder, split) for kind, folder in folders.items()}
     if not folders["images"]:

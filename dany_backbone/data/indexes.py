@@ -60,7 +60,8 @@ def kitti_frames(root: Path) -> Iterator[Entry]:
 
 def kitti_eigen(part: str, root: Path) -> Iterator[Entry]:
     if any(True for _ in kitti_frames(root)):
-        index = find_index(root, f"kitti_eigen_{part}_files_with_gt.txt", f"*eigen_{part}_files*.txt")
+        source = "from metric_depth/train_test_inputs/ in github.com/LiheYoung/Depth-Anything"
+        index = find_index(root, f"kitti_eigen_{part}_files_with_gt.txt ({source})", f"*eigen_{part}_files*.txt")
         yield from listed_entries(index, read_list(index, "depth"), root, KITTI_BASES)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from .alignment import read_upright
 from .maps import read_map
 
+IMAGE_FOLDERS = ("images", "rgb", "color")
 TARGETS = ("depth", "disparity", "labels", "sky")
 
 

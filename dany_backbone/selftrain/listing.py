@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ..data.images import IMAGE_SUFFIXES, is_hidden
-from ..data.layout import TARGETS
+from ..data.layout import IMAGE_FOLDERS, TARGETS
 from ..data.text_files import MAX_LINE
 from ..errors import DanyError
 
@@ -55,8 +55,9 @@ def _folder(root: Path, prefix: str, ancestors: frozenset[Path]) -> Iterator[lis
             if not is_hidden(entry.name) and (entry.is_dir() or entry.name.lower().endswith(_NAMED)):
                 (folders if entry.is_dir() else files).append(prefix + entry.name)
     yield from _files(root, sorted(files))
-    if (prefix + "images").lower() in map(str.lower, folders):  # A labelled set, whose maps are no photos.
-        folders = [folder for folder in folders if folder.removeprefix(prefix).lower() not in TARGETS]
+    kinds = {folder: folder.removeprefix(prefix).lower() for folder in folders}
+    if any(kind in IMAGE_FOLDERS for kind in kinds.values()):  # A labelled set, whose maps are no photos.
+        folders = [folder for folder, kind in kinds.items() if kind not in TARGETS]
     for folder in sorted(folders):
         yield from _folder(root, folder + "/", ancestors | {real})
 

@@ -19,6 +19,19 @@ def test_a_folder_with_a_declared_unit_gives_metres(tmp_path):
     assert sample.depth.dtype == np.float32 and (sample.depth == 2.5).all()
 
 
+@pytest.mark.parametrize("name", ["rgb", "Color"])
+def test_the_images_may_lie_where_rgbd_tools_put_them(tmp_path, name):
+    (own_dataset(tmp_path) / "images").rename(tmp_path / name)
+    assert open_dataset(tmp_path).names == ["a", "b", "c"]
+
+
+def test_a_public_set_given_without_its_name_is_recognised(tmp_path):
+    photo(tmp_path / "images/validation/ADE_val_1.jpg")
+    save(tmp_path / "annotations/validation/ADE_val_1.png", full(1, np.uint8))
+    with pytest.raises(DanyError, match="add --dataset ade20k"):
+        open_dataset(tmp_path)
+
+
 def test_the_unit_of_integers_is_never_guessed(tmp_path):
     with pytest.raises(DanyError, match=r"a\.png.*--depth-scale.*2\.5 m.*9\.77 m"):
         open_dataset(own_dataset(tmp_path))[0]

@@ -50,6 +50,9 @@ def test_a_folder_gives_its_photos_and_nothing_else(photos, tmp_path):
 
 def test_a_labelled_sets_maps_are_not_taken_for_photos(toy, tmp_path):
     assert len(ImagePool.create(tmp_path, [toy / "labelled"])) == 10
+    scans = shutil.copytree(toy / "labelled", tmp_path / "scans")
+    next(scans.rglob("images")).rename(next(scans.rglob("images")).with_name("RGB"))
+    assert len(ImagePool.create(tmp_path, [scans])) == 10
 
 
 @pytest.mark.parametrize(

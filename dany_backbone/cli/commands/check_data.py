@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ...data.datasets import open_parts
+    from ...data.datasets import open_to_inspect
     from ...data.report import DataReport
     from ...inference.colour import colour_depth, colour_disparity, colour_labels, value_range
 
@@ -35,7 +35,7 @@ def run(args: argparse.Namespace) -> int:
         raise DanyError(f"{args.report}: the report is a web page, so its name must end in .html")
     if args.limit is not None and args.limit < 1:
         raise DanyError(f"--limit is {args.limit}, but it must be at least 1")
-    report = DataReport(open_parts(args.path or args.data, val=args.val, **data_options(args)), args.limit)
+    report = DataReport(open_to_inspect(args.path or args.data, val=args.val, **data_options(args)), args.limit)
     print(report.text())
     painters = {
         "depth": lambda values: colour_depth(values, *value_range(values)),
