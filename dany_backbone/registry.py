@@ -14,7 +14,7 @@ def _child(parent: Registry, *modules: str) -> Registry:
 
 
 MODELS = _child(root.MODELS, "backbone", "decode_head")
-DATASETS = _child(root.DATASETS, "datasets")
+DATASETS = _child(root.DATASETS, "datasets", "mmseg_datasets")
 METRICS = _child(root.METRICS, "metric")
 HOOKS = _child(root.HOOKS, "hooks")
 OPTIM_WRAPPER_CONSTRUCTORS = _child(root.OPTIM_WRAPPER_CONSTRUCTORS, "optimizer")

@@ -1,19 +1,22 @@
 """Finding configs, and applying what the command line says to them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 from mmengine.config import Config, DictAction
 
-from ..data.folders import child, is_divided
+from ..data.datasets import holds_layout
+from ..data.folders import has_images_and_targets
 from ..errors import DanyError
+from .mistakes import check_is_read, leaves
 
 SHIPPED = Path(str(files("dany_configs")))
+OUR_DATASETS = ("dany_backbone.Samples", "dany_backbone.MMSegSamples")
 # These decide what a run computes. The rest (logging, workers, how often to save) may change between attempts.
 RECIPE = ("model", "train_dataloader", "train_cfg", "optim_wrapper", "param_scheduler", "randomness")
-INCIDENTAL = ("num_workers", "val_interval", "gradient_checkpointing", "pool_folder")
+INCIDENTAL = ("num_workers", "val_interval", "gradient_checkpointing", "pool_folder", "micro_batch_size")
 
 
 def load_config(name: str) -> Config:
@@ -36,6 +39,9 @@ def apply_options(config: Config, options: Sequence[str]) -> None:
         key, equals, value = option.partition("=")
         if not equals:
             raise DanyError(f"--cfg-options takes KEY=VALUE, and got {option!r}.")
+        check_is_read(config, key)
+        if key.endswith(".total_batch_size"):  # Or the config's batch_size would overrule it.
+            config.merge_from_dict({key.replace("total_batch_size", "batch_size"): None})
         config.merge_from_dict({key: DictAction._parse_iterable(value)})
 
 
@@ -52,25 +58,30 @@ def point_at_data(config: Config, path: str | None, options: Mapping[str, Any]) 
     training = datasets_of(config.get("train_dataloader"))
     if changes and len(training) != 1:
         raise DanyError("This config trains on several datasets: set train_dataloader.dataset.0.path=DIR and so on.")
-    for dataset in training + datasets_of(config.get("val_dataloader")):
-        if dataset["type"] != "dany_backbone.Samples" and (extra := changes.keys() - {"path"}):
+    own = path and has_images_and_targets(folder := Path(path).expanduser())
+    if (own or changes.keys() - {"path"}) and training[0]["type"] == "dany_backbone.MMSegSamples":
+        _read_without_mmseg(config)
+    for dataset in datasets_of(config.get("train_dataloader")) + datasets_of(config.get("val_dataloader")):
+        if dataset["type"] not in OUR_DATASETS and (extra := changes.keys() - {"path"}):
             raise DanyError(f"This config's dataset, {dataset['type']}, takes no {' or '.join(sorted(extra))} option.")
-        if path and dataset.get("layout") and is_own_folder(Path(path)):
+        if own and dataset.get("layout") and not holds_layout(folder, dataset["layout"]):
             dataset["layout"] = None
         dataset.update(changes)
 
 
-def is_own_folder(path: Path) -> bool:
-    return path.is_dir() and (child(path, "images") is not None or is_divided(path))
+def _read_without_mmseg(config: Config) -> None:
+    """Keep mmsegmentation's transforms, on files that our reader opens and our metrics score."""
+    (training,) = datasets_of(config.train_dataloader)
+    for key in training.keys() - {"type", "path", "crop", "transforms"}:
+        del training[key]
+    if config.get("val_dataloader"):
+        config.val_dataloader.dataset = {"type": "dany_backbone.Samples", "path": training["path"]}
+        config.pop("val_evaluator", None)
 
 
 def recipe_of(config: Config) -> dict[str, str]:
-    def leaves(name: str, value: Any) -> Iterator[tuple[str, str]]:
-        if isinstance(value, Mapping | list | tuple):
-            for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
-                if key not in INCIDENTAL:
-                    yield from leaves(f"{name}.{key}", item)
-        elif value is not None:
-            yield name, str(value)
-
-    return dict(leaf for name in RECIPE for leaf in leaves(name, config.get(name)))
+    return {
+        name: str(value)
+        for name, value in leaves({name: config.get(name) for name in RECIPE})
+        if value is not None and set(name.split(".")).isdisjoint(INCIDENTAL)
+    }

@@ -13,14 +13,14 @@ from ..registry import HOOKS
 from .batches import Batch
 
 if TYPE_CHECKING:
-    from .runner import Trainer
+    from .trainer import Trainer
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 @HOOKS.register_module()
 class SaveHook(Hook):
-    """Saves every `interval` steps or `minutes`, at the end, and before leaving on SIGTERM or Ctrl-C."""
+    """Saves every `interval` steps or `minutes`, before each validation, and before leaving on SIGTERM or Ctrl-C."""
 
     priority = "VERY_LOW"
 
@@ -29,7 +29,7 @@ class SaveHook(Hook):
         self._stop_requested = self._save_due = False
 
     def before_train(self, runner: "Trainer") -> None:
-        self._saved_at = time.monotonic()
+        self._saved_at, self._saved_step = time.monotonic(), runner.iter
         for number in STOP_SIGNALS:
             runner.cleanup.callback(signal.signal, number, signal.signal(number, self._request_stop))
 
@@ -39,6 +39,7 @@ class SaveHook(Hook):
     def after_train_iter(self, runner: "Trainer", batch_idx: int, data_batch: Any = None, outputs: Any = None) -> None:
         step = runner.iter + 1
         self._save_due |= step == runner.max_iters or (self.interval is not None and step % self.interval == 0)
+        self._save_due |= runner.val_loop is not None and step % runner.val_interval == 0
         self._save_due |= time.monotonic() - self._saved_at > 60 * self.minutes
         if not runner.optim_wrapper.should_update():
             return  # Half-accumulated gradients cannot be saved.
@@ -49,14 +50,18 @@ class SaveHook(Hook):
         if stop or save:
             runner.save(step)
             runner.logger.info(f"Saved step {step} to {runner.folder.model}")
-            self._saved_at, self._save_due = time.monotonic(), False
+            self._saved_at, self._saved_step, self._save_due = time.monotonic(), step, False
         if stop:
-            runner.logger.info("Stopped. The same command carries on from here.")
-            raise KeyboardInterrupt
+            _leave(runner)
 
     def after_val_iter(self, runner: "Trainer", batch_idx: int, data_batch: Any = None, outputs: Any = None) -> None:
-        if self._stop_requested and runner.iter == runner.max_iters:
-            raise KeyboardInterrupt  # Everything is saved.
+        if self._stop_requested and runner.iter == self._saved_step:
+            _leave(runner)
+
+
+def _leave(runner: "Trainer") -> None:
+    runner.logger.info("Stopped. The same command carries on from here.")
+    raise KeyboardInterrupt
 
 
 @HOOKS.register_module()

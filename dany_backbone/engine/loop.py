@@ -10,20 +10,28 @@ from mmengine.runner import IterBasedTrainLoop
 from torch.utils.data import DataLoader
 
 from ..errors import DanyError
-from .batches import Batches
+from .batches import Batch, Batches
 from .hooks import STOP_SIGNALS
+from .micro_batches import in_passes
 
 if TYPE_CHECKING:
-    from .runner import Trainer
+    from .trainer import Trainer
 
 
 class StepLoop(IterBasedTrainLoop):
-    """Runs steps `first` to `max_iters`, validating every `val_interval` steps and at the end."""
+    """Runs steps `first` to `max_iters`, each in `passes` parts, validating every `val_interval` and at the end."""
 
     def __init__(
-        self, runner: "Trainer", batches: Batches, workers: int, first: int, max_iters: int, val_interval: int = 0
+        self,
+        runner: "Trainer",
+        batches: Batches,
+        workers: int,
+        passes: int,
+        first: int,
+        max_iters: int,
+        val_interval: int = 0,
     ) -> None:
-        self._batches, self._workers = batches, workers
+        self._batches, self._workers, self._passes = batches, workers, passes
         super().__init__(runner, self._loader(range(max_iters)), max_iters, val_interval=val_interval or max_iters)
         self._iter = first
 
@@ -34,11 +42,15 @@ class StepLoop(IterBasedTrainLoop):
             sampler=steps,
             num_workers=self._workers,
             pin_memory=torch.cuda.is_available(),
-            worker_init_fn=_start_worker,
+            worker_init_fn=start_worker,
         )
 
     def run(self) -> Any:
         runner = self.runner
+        # The optimiser counts passes, where the runner has told it of steps.
+        runner.optim_wrapper.initialize_count_status(
+            runner.model, self._iter * self._passes, self._max_iters * self._passes
+        )
         runner.call_hook("before_train")
         runner.call_hook("before_train_epoch")
         runner.model.train()
@@ -58,8 +70,16 @@ class StepLoop(IterBasedTrainLoop):
         runner.call_hook("after_train")
         return runner.model
 
+    def run_iter(self, data_batch: Batch) -> None:
+        runner = self.runner
+        runner.call_hook("before_train_iter", batch_idx=self._iter, data_batch=data_batch)
+        parts = [runner.model.train_step(part, runner.optim_wrapper) for part in in_passes(data_batch, self._passes)]
+        outputs = {name: sum(part[name].detach() for part in parts) / len(parts) for name in parts[0]}
+        runner.call_hook("after_train_iter", batch_idx=self._iter, data_batch=data_batch, outputs=outputs)
+        self._iter += 1
 
-def _start_worker(worker: int) -> None:
+
+def start_worker(worker: int) -> None:
     cv2.setNumThreads(0)
     # Signals reach the whole process group, and the trainer needs one more batch to stop at a step's end.
     for number in STOP_SIGNALS:

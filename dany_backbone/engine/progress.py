@@ -13,7 +13,7 @@ from tqdm import tqdm
 from ..registry import HOOKS
 
 if TYPE_CHECKING:
-    from .runner import Trainer
+    from .trainer import Trainer
 
 
 def progress_bar(description: str, total: int, unit: str, **options: Any) -> tqdm:

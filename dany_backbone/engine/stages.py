@@ -22,15 +22,14 @@ from ..selftrain.store import DESCRIPTION, LabelStore
 from ..weights.loading import load
 from . import self_trainer  # noqa: F401  (registers it and its sources)
 from .hardware import choose_precision, default_workers, tuned_cpu
+from .mistakes import SELF_TRAINING_KEYS
 from .progress import progress_bar
 from .runner import join_processes, train
 from .work_folder import WorkFolder
 
-OWN_KEYS = ("labelled", "unlabelled", "augmentation", "perturbations", "teacher", "pseudo_labels", "student")
-
 
 class Stages:
-    """A self-training config is a training config, less its datasets, with the entries in `OWN_KEYS`.
+    """A self-training config is a training config, less its datasets, with the entries in `SELF_TRAINING_KEYS`.
 
     `teacher` and `student` hold what each stage changes in the rest. A stage that has finished does no work again.
     """
@@ -121,7 +120,7 @@ class Stages:
         return train(settings, self.resume, self.launcher)
 
     def _settings(self, stage: str) -> Config:
-        shared = {key: value for key, value in self.config.to_dict().items() if key not in OWN_KEYS}
+        shared = {key: value for key, value in self.config.to_dict().items() if key not in SELF_TRAINING_KEYS}
         settings = Config(deepcopy({"train_dataloader": {}, **shared}), filename=self.config.filename)
         settings.merge_from_dict(self.config[stage].to_dict())
         settings.work_dir = str(self.folder / stage)

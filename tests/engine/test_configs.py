@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 
 import cv2
 import numpy as np
@@ -92,6 +93,48 @@ def test_cityscapes_label_ids_become_its_classes(tmp_path):
     assert np.array_equal(sample.image, cv2.imread(sample.name)[..., ::-1])
 
 
+def test_cityscapes_unpacked_zip_by_zip_reads_the_same_with_either_reader(tmp_path):
+    write_dataset(tmp_path, "cityscapes")
+    for name in ("leftImg8bit", "gtFine"):
+        os.renames(tmp_path / name, tmp_path / f"{name}_trainvaltest" / name)
+
+    def view(**options):
+        config = load_config("segmentation/mask2former_small_cityscapes")
+        config.train_dataloader.dataset.crop = (56, 70)
+        point_at_data(config, str(tmp_path), options)
+        return DATASETS.build(config.train_dataloader.dataset).draw(0, np.random.default_rng(0))
+
+    assert {0, 13} & set(np.unique(view()["labels"]))
+    np.testing.assert_equal(view(layout="cityscapes"), view())
+
+    label = next(tmp_path.glob("*/gtFine/train/*/*.png"))
+    label.write_bytes(b"damaged")
+    with pytest.raises(dany.DanyError, match=f"{label.name}: cannot be read"):
+        view()
+    label.unlink()
+    with pytest.raises(dany.DanyError, match=f"1 images have no label file, such as .*{label.name}"):
+        view()
+
+
+@pytest.mark.parametrize("classes", [2, 300])
+def test_a_segmentation_recipe_trains_on_a_folder_of_ones_own(classes, tiny_encoder, toy_folder, tmp_path):
+    config = scaled_down("segmentation/mask2former_small_cityscapes", tiny_encoder, tmp_path / "run")
+    config.train_dataloader.dataset.crop = (56, 400)  # Wider than any view, so that each is padded.
+    names = tuple(f"kind {number}" for number in range(classes))
+    point_at_data(config, str(toy_folder), {"classes": names, "depth_scale": 1000})
+    view = DATASETS.build(config.train_dataloader.dataset).draw(0, np.random.default_rng(0))
+    assert set(np.unique(view["labels"])) == {-1, 0, 1}
+    assert "val/miou" in train(config)
+    assert dany.load(tmp_path / "run/model.safetensors").class_names == names
+
+
+def test_a_download_with_a_train_folder_is_not_taken_for_ones_own(tmp_path):
+    write(tmp_path / "train/kitchen/rgb_00001.jpg", np.zeros((4, 4, 3), np.uint8))
+    config = load_config("depth/zoedepth_small_nyu")
+    point_at_data(config, str(tmp_path), {})
+    assert config.train_dataloader.dataset.layout == "nyuv2"
+
+
 def test_the_published_schedule_is_torchs_one_cycle(tiny_encoder, tmp_path):
     seen = []
 
@@ -163,3 +206,29 @@ def test_mistakes_are_named(arguments, message, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     assert main(["train", *arguments]) == 1
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [
+        ("max_iters=2", "reads no such entry. Did you mean train_cfg.max_iters?"),
+        ("precison=fp32", "Did you mean precision?"),
+        ("augmentation.size=56", "train_dataloader.dataset.augmentation.size"),
+        ("train_dataloader.batchsize=1", "Did you mean batch_size?"),
+        ("train_cfg.max_iter=2", "train_cfg.max_iter: StepLoop takes no max_iter"),
+        ("model.encoder.frozen=3", "model.encoder.frozen: DepthAnythingViT takes no frozen"),
+        ("train_dataloader.dataset.augmentation.flips=1", "augmentation.flips: Augmentation takes no flips"),
+        ("optim_wrapper.optimizer.learning_rate=1", "optim_wrapper.optimizer.learning_rate: "),
+        ("optim_wrapper.optimizer.type=AdamX", "names the type AdamX"),
+    ],
+)
+def test_a_misspelt_option_is_named_rather_than_ignored(option, message, toy_config, tmp_path, capsys):
+    toy_config(augmentation={"size": 56}).dump(tmp_path / "config.py")
+    assert main(["train", str(tmp_path / "config.py"), "--cfg-options", option]) == 1
+    assert message in capsys.readouterr().err
+
+
+def test_a_total_batch_size_on_the_command_line_wins_over_the_configs_batch_size(toy_config, tmp_path, capsys):
+    toy_config(steps=1, **{"train_dataloader.batch_size": 4}).dump(tmp_path / "config.py")
+    assert main(["train", str(tmp_path / "config.py"), "--cfg-options", "train_dataloader.total_batch_size=3"]) == 0
+    assert "1 steps of 3 images" in capsys.readouterr().out

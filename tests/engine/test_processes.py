@@ -31,10 +31,12 @@ def command(config, path, ranks=None):
 
 
 @pytest.mark.slow
-def test_two_ranks_train_as_one_process_does_and_their_file_predicts(toy_config, toy_folder, tmp_path):
+@pytest.mark.parametrize("at_once", [None, 1])
+def test_two_ranks_train_as_one_process_does_and_their_file_predicts(toy_config, toy_folder, tmp_path, at_once):
     """https://github.com/DepthAnything/Depth-Anything-V2/issues/100"""
     sgd = {"optim_wrapper.optimizer": {"type": "SGD", "lr": 0.02}}
     alone, together = (toy_config("disparity", steps=3, work_dir=name, **sgd) for name in "ab")
+    together.train_dataloader.micro_batch_size = at_once
     scores = train(alone)
     done = subprocess.run(command(together, tmp_path / "c.py", 2), env=ENVIRONMENT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

@@ -52,6 +52,7 @@ def stop_at(config, step, **options):
         (signal.SIGINT, {"optim_wrapper.optimizer.type": "dany_backbone.Muon"}),
         (signal.SIGINT, {"model.encoder.frozen_blocks": -1, "train_dataloader.cached_views": 2}),
         (signal.SIGTERM, {"optim_wrapper.accumulative_counts": 2, "train_dataloader.num_workers": 1}),
+        (signal.SIGTERM, {"optim_wrapper.accumulative_counts": 2, "train_dataloader.micro_batch_size": 1}),
     ],
 )
 def test_a_stopped_run_carries_on_bit_for_bit(toy_config, number, options):
@@ -63,6 +64,22 @@ def test_a_stopped_run_carries_on_bit_for_bit(toy_config, number, options):
     assert not torch.equal(*(state_of(c)["network.heads.depth.bottleneck.bias"] for c in (unbroken, broken)))
     assert train(broken) == scores
     torch.testing.assert_close(state_of(broken), state_of(unbroken), atol=0, rtol=0)
+
+
+def test_a_stop_during_validation_leaves_at_once_with_everything_saved(toy_config):
+    validated = []
+
+    @HOOKS.register_module(force=True)
+    class SignalInValidation(Hook):
+        def before_val_iter(self, runner, batch_idx, data_batch=None):
+            validated.append(batch_idx)
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    config = toy_config(custom_hooks=[{"type": "SignalInValidation"}], **{"train_cfg.val_interval": 2})
+    with pytest.raises(KeyboardInterrupt):
+        train(config)
+    assert validated == [0]
+    assert state_of(config)["optimiser.encoder.cls_token.step"] == 2
 
 
 def test_resuming_reads_none_of_the_skipped_data(toy_config, monkeypatch):
@@ -77,7 +94,7 @@ def test_resuming_reads_none_of_the_skipped_data(toy_config, monkeypatch):
     draws, draw = [], Samples.draw
     monkeypatch.setattr(Samples, "draw", lambda self, index, rng: draws.append(index) or draw(self, index, rng))
     train(config)
-    assert len(draws) == 2 * 4
+    assert len(draws) == 1 + 2 * 4  # One to judge the memory by, and two steps.
 
 
 def test_a_used_folder_is_never_overwritten_by_another_run(toy_config):
