@@ -8,6 +8,10 @@ class DanyError(ValueError):
     """Bad input. The message names the file or option and the cause; the command line prints it without a traceback."""
 
 
+class FolderError(DanyError):
+    """An output folder takes no more, so there is no use in going on to the next input."""
+
+
 def require(module: str, extra: str, purpose: str) -> ModuleType:
     """Import an optional dependency, or say which extra brings it."""
     try:

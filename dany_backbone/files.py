@@ -1,5 +1,6 @@
 """Writing files so that a crash never leaves half of one under its final name."""
 
+import errno
 import os
 import shutil
 from collections.abc import Iterator
@@ -7,9 +8,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from .errors import DanyError
+from .errors import DanyError, FolderError
 
 PARTIAL = ".partial-"
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
 @contextmanager
@@ -30,7 +32,8 @@ def atomic_path(path: Path, durable: bool = False, keep_name: bool = False) -> I
                         os.fsync(file.fileno())
                 written.replace(path if written == partial else path.with_name(written.name))
     except OSError as error:
-        raise DanyError(f"{path}: cannot be written: {error.strerror or error}") from error
+        kind = FolderError if error.errno in DISK_FULL else DanyError
+        raise kind(f"{path}: cannot be written: {error.strerror or error}") from error
 
 
 def remove_partials(folder: Path) -> None:

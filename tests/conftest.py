@@ -1,12 +1,39 @@
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
 import cv2
 import numpy as np
 import pytest
 import torch
 
-from dany_backbone import DepthAnythingViT, Network
+from dany_backbone import DepthAnythingViT, Network, files
 from dany_backbone.inference.preprocessing import Preprocessing
 from dany_backbone.weights.checkpoint import Checkpoint, save_checkpoint
 from support import TINY
+
+
+@pytest.fixture
+def full_device():
+    """Writing to it fails as on a full disk."""
+    if not Path("/dev/full").exists():
+        pytest.skip("needs Linux's /dev/full")
+    return Path("/dev/full")
+
+
+@pytest.fixture
+def full_disk(monkeypatch, full_device):
+    """Call it with names, and the files that are staged under them meet a full disk."""
+
+    def fill(*names):
+        def staging(**options):
+            folder = TemporaryDirectory(**options)
+            for name in names:
+                Path(folder.name, name).symlink_to(full_device)
+            return folder
+
+        monkeypatch.setattr(files, "TemporaryDirectory", staging)
+
+    return fill
 
 
 @pytest.fixture(scope="session")

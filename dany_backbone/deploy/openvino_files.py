@@ -26,7 +26,10 @@ def write(graph: Graph, description: str, path: Path) -> None:
     for port, name in zip((*model.inputs, *model.outputs), (INPUT, *graph.outputs), strict=True):
         port.get_tensor().set_names({name})
     model.set_rt_info(description, METADATA_KEY)
-    openvino.save_model(model, path, compress_to_fp16=False)
+    try:
+        openvino.save_model(model, path, compress_to_fp16=False)
+    except RuntimeError as error:
+        raise OSError(f"OpenVINO says {str(error).strip()!r}. Is the disk full?") from error
 
 
 def read(path: Path) -> tuple[Run, list[str], str | None]:

@@ -1,5 +1,6 @@
 """torch.export's .pt2 archives."""
 
+from io import BytesIO
 from pathlib import Path
 
 import torch
@@ -15,7 +16,9 @@ def write(graph: Graph, description: str, path: Path) -> None:
     for module in program.graph_module.modules():
         for node in module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ():
             node.meta.pop("stack_trace", None)  # It holds the paths of the machine that exported it.
-    torch.export.save(program, path, extra_files={METADATA_KEY: description})
+    # Writing to a file itself, torch aborts the process when the disk is full.
+    torch.export.save(program, archive := BytesIO(), extra_files={METADATA_KEY: description})
+    path.write_bytes(archive.getbuffer())
 
 
 def read_trusted(path: Path, outputs: list[str]) -> Model:

@@ -14,7 +14,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 
 from ..errors import DanyError
-from ..files import atomic_path, remove_partials
+from ..files import DISK_FULL, atomic_path, remove_partials
 from ..weights.checkpoint import Checkpoint, save_checkpoint
 
 STATE_FORMAT = 1
@@ -41,7 +41,7 @@ class WorkFolder:
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
-        """Keep other runs out, and clear away what a killed one was writing."""
+        """Keep other runs out, and clear away what a killed one was writing. Name a disk that fills up meanwhile."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             lock = FileLock(self.path / ".lock").acquire(blocking=False)
@@ -51,7 +51,15 @@ class WorkFolder:
             raise DanyError(f"{self.path}: cannot be the work folder: {error.strerror}") from error
         with lock:
             remove_partials(self.path)
-            yield
+            try:
+                yield
+            except OSError as error:  # A log is usually the first to meet it.
+                if error.errno not in DISK_FULL:
+                    raise
+                raise DanyError(
+                    f"{self.path}: cannot be written: {error.strerror}. The last save is whole: make room, and the "
+                    "same command carries on from it."
+                ) from error
 
     def steps_done(self, allow_changes: bool) -> int:
         """How far an earlier run got. Raises rather than let a different run overwrite it."""

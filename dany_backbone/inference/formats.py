@@ -5,6 +5,7 @@ import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -70,7 +71,7 @@ class Formats:
             values, span = prediction.maps[output], (clip_ranges or {}).get(output)
             with atomic_path(path) as partial:
                 if name == "npy":
-                    np.save(partial, values)
+                    _write_npy(partial, values)
                 elif name == "preview":
                     picture = Preview.of(output, [values], prediction.class_names).draw(values)
                     Image.fromarray(picture).save(partial, compress_level=1)
@@ -86,3 +87,9 @@ class Formats:
                 else:
                     write_labels(partial, values, prediction.class_names)
         return list(files)
+
+
+def _write_npy(path: Path, values: np.ndarray) -> None:
+    with path.open("wb") as file:
+        # Given the file itself, NumPy reports a full disk only as a short write.
+        np.save(SimpleNamespace(write=file.write), values)

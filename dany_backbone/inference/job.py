@@ -11,11 +11,11 @@ from pathlib import Path
 from tqdm import tqdm
 
 from .. import __version__
-from ..errors import DanyError
+from ..errors import DanyError, FolderError
 from .clips import clip_suffixes, predict_clip
 from .formats import DEFAULT_FORMATS, Formats
 from .known_depths import SparseDepths
-from .ledger import Entry, FolderError, Ledger, stamp
+from .ledger import Entry, Ledger, stamp
 from .overlap import in_background
 from .prediction import Prediction
 from .predictor import Predictor, Prepared

@@ -11,7 +11,7 @@ from threading import Lock
 
 from filelock import FileLock, Timeout
 
-from ..errors import DanyError
+from ..errors import DanyError, FolderError
 from ..files import atomic_path, remove_partials
 from .sources import Source, name_key
 
@@ -154,10 +154,6 @@ class Ledger:
                 file.write(_line(entry))
         except OSError as error:
             raise FolderError(f"{self.folder}: cannot be written: {error.strerror}.") from error
-
-
-class FolderError(DanyError):
-    """The output folder takes no more, so there is no use in going on to the next input."""
 
 
 def _line(entry: Entry) -> str:

@@ -94,6 +94,15 @@ def test_an_export_that_is_cut_short_is_named(exported, tmp_path):
         dany.load(tmp_path / path.name)
 
 
+@pytest.mark.parametrize("name", ["m.xml", "m.pt2"])
+def test_a_full_disk_is_named_and_leaves_nothing(saved, tmp_path, full_disk, capsys, name):
+    model = saved("disparity")
+    full_disk("m.bin", "m.pt2")
+    assert main(["export", "--model", model, "-o", str(tmp_path / name)]) == 1
+    assert f"{name}: cannot be written" in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())
+
+
 def test_an_export_that_only_fits_the_traced_size_is_refused_and_leaves_nothing(saved, tmp_path, monkeypatch, capsys):
     def baked(self, images):
         return tuple(maps * int(images.shape[2]) / images.shape[2] for maps in self.network(images).values())
@@ -142,18 +151,19 @@ def test_opening_a_pt2_archive_runs_none_of_its_pickles(saved, tmp_path):
 
     def rewritten(name, changes):
         with zipfile.ZipFile(tmp_path / "m.pt2") as source, zipfile.ZipFile(tmp_path / name, "w") as target:
+            assert changes.keys() <= set(source.namelist())
             for member in source.namelist():
                 target.writestr(member, changes.get(member) or source.read(member))
         return tmp_path / name
 
     model = dany.load(saved("disparity"), device="cpu")
     export.export(model, tmp_path / "m.pt2")
-    inputs = rewritten("inputs.pt2", {"m/data/sample_inputs/model.pt": marker})
+    inputs = rewritten("inputs.pt2", {"archive/data/sample_inputs/model.pt": marker})
     assert dany.load(inputs).fingerprint() == model.fingerprint()
     config = {"config": {"x": {"path_name": "weight_0", "use_pickle": True}}}
     weights = {"model_weights_config.json": json.dumps(config), "weight_0": marker}
     with pytest.raises(dany.DanyError, match="never run"):
-        dany.load(rewritten("weights.pt2", {f"m/data/weights/{name}": data for name, data in weights.items()}))
+        dany.load(rewritten("weights.pt2", {f"archive/data/weights/{name}": data for name, data in weights.items()}))
     assert not (tmp_path / "ran").exists()
 
 

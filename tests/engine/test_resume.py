@@ -142,6 +142,19 @@ def test_a_full_disk_keeps_the_last_good_state(toy_config):
     assert not list(Path(config.work_dir).glob(".[pt]*"))
 
 
+def test_a_disk_that_fills_under_the_log_is_named(toy_config, full_device):
+    @HOOKS.register_module(force=True)
+    class FillDisk(Hook):
+        def before_train_iter(self, runner, batch_idx, data_batch=None):
+            if runner.iter == 2:
+                Path(runner.log_dir, "vis_data/scalars.json").symlink_to(full_device)
+
+    config = toy_config(custom_hooks=[{"type": "FillDisk"}], **{"default_hooks.checkpoint.interval": 2})
+    with pytest.raises(DanyError, match="run: cannot be written: No space left on device"):
+        train(config)
+    assert state_of(config)["optimiser.encoder.cls_token.step"] == 2
+
+
 def test_a_pickle_in_place_of_the_state_is_never_run(toy_config, tmp_path):
     (tmp_path / "run").mkdir()
     torch.save(Marker(tmp_path / "ran"), tmp_path / "run/state.safetensors")

@@ -51,6 +51,16 @@ def test_inputs_are_mirrored(predict, echo, noise, listing, tmp_path, inputs, st
     assert listing(tmp_path / "out") == [f"{stem}.disparity.npy" for stem in stems]
 
 
+@pytest.mark.parametrize(("name", "suffix"), [("npy", ".npy"), ("png", ".png")])
+def test_a_full_disk_stops_the_job_at_once(predict, echo, noise, full_disk, capsys, name, suffix):
+    for number in range(40):
+        noise(Path(f"in/{number}.png"), size=(20 + number, 300))
+    full_disk(f".partial-file{suffix}")
+    assert predict(model := echo("disparity"), "in", "--format", name) == 1
+    assert capsys.readouterr().err.count("No space left on device") == 1
+    assert len(model.network.batches) < 20
+
+
 def test_equal_stems_never_overwrite_each_other(predict, echo, noise):
     names = {"in/a.bmp": "a.bmp", "in/a.png": "a.png", "in/A.tif": "A.tif", "x/b.png": "b", "y/b.png": "b~2"}
     images = {name: noise(Path(name), seed=seed) for seed, name in enumerate(names)}
@@ -133,14 +143,10 @@ def test_a_stop_between_another_models_files_is_not_taken_for_done(predict, echo
     assert np.array_equal(red("out/a.disparity.npy"), image[..., 0])
 
 
-def test_a_full_disk_is_named_and_keeps_the_old_result(predict, echo, noise, monkeypatch, capsys):
-    def full(path, values):
-        Path(path).write_bytes(b"half")
-        raise OSError(28, "No space left on device")
-
+def test_a_full_disk_is_named_and_keeps_the_old_result(predict, echo, noise, full_disk, capsys):
     image = noise(Path("a.png"))
     predict(echo("disparity"), "a.png", "--format", "npy")
-    monkeypatch.setattr(np, "save", full)
+    full_disk(".partial-file.npy")
     assert predict(echo("disparity"), "a.png", "--format", "npy", "--flip") == 1
     assert "No space left" in capsys.readouterr().err
     assert np.array_equal(red("out/a.disparity.npy"), image[..., 0]) and not list(Path("out").glob(".partial*"))
