@@ -9,7 +9,9 @@ def add_data_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--dataset", metavar="NAME", help="a public set as downloaded: nyuv2, kitti, diode, cityscapes, ade20k, ..."
     )
-    group.add_argument("--split", help="train, val, or another that the public set names")
+    group.add_argument(
+        "--split", help="train, val, another that the public set names, or held-out: what `dany train` validates on"
+    )
     group.add_argument("--split-file", metavar="FILE", help="a list of the samples to use")
     group.add_argument(
         "--depth-scale", type=float, metavar="N", help="stored units per metre: 1000 for millimetres, 256 for KITTI"

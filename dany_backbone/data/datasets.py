@@ -42,12 +42,15 @@ def open_dataset(
     Args:
         path: A folder, or a list file whose paths start from its own folder.
         layout: The name of a public set; None for a user's own data.
-        split: The part to open, if the data is divided: "val" unless given.
+        split: The part to open, if the data is divided: "val" unless given. "held-out" is what training validates on.
         split_file: A list that picks the samples. Its paths start from `path`.
         depth_scale: Stored units per metre.
         default_depth_scale: The unit of a user's integer depth files if `depth_scale` is None.
         classes: Class names, a file of them, or text with commas between; by default the dataset's classes.txt.
     """
+    if split == "held-out":
+        units: dict[str, Any] = {"depth_scale": depth_scale, "default_depth_scale": default_depth_scale}
+        return train_and_val(path, layout=layout, split_file=split_file, classes=classes, **units)[1]
     path, record = _existing(path), _layout(layout)
     if depth_scale is not None and not 0 < depth_scale < math.inf:
         raise DanyError(f"--depth-scale is {depth_scale}, but it must be above 0: it is the stored units per metre")

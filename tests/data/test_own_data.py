@@ -32,6 +32,14 @@ def test_a_public_set_given_without_its_name_is_recognised(tmp_path):
         open_dataset(tmp_path)
 
 
+def test_the_held_out_split_is_what_training_never_saw(tmp_path):
+    own_dataset(tmp_path, [f"frame{number}" for number in range(40)])
+    train, _ = train_and_val(tmp_path)
+    held = open_dataset(tmp_path, split="held-out", depth_scale=1000)
+    assert 0 < len(held) == 40 - len(train) and set(held.names).isdisjoint(train.names)
+    assert held[0].depth[0, 0] == 2.5
+
+
 def test_the_unit_of_integers_is_never_guessed(tmp_path):
     with pytest.raises(DanyError, match=r"a\.png.*--depth-scale.*2\.5 m.*9\.77 m"):
         open_dataset(own_dataset(tmp_path))[0]
