@@ -1,5 +1,5 @@
+from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import cv2
 import numpy as np
@@ -22,18 +22,15 @@ def full_device():
 
 @pytest.fixture
 def full_disk(monkeypatch, full_device):
-    """Call it with names, and the files that are staged under them meet a full disk."""
+    """Call it with a module, and the files that this writes meet a full disk."""
 
-    def fill(*names):
-        def staging(**options):
-            folder = TemporaryDirectory(**options)
-            for name in names:
-                Path(folder.name, name).symlink_to(full_device)
-            return folder
+    @contextmanager
+    def staging(*arguments, **options):
+        with files.atomic_path(*arguments, **options) as partial:
+            partial.symlink_to(full_device)
+            yield partial
 
-        monkeypatch.setattr(files, "TemporaryDirectory", staging)
-
-    return fill
+    return lambda module: monkeypatch.setattr(f"dany_backbone.{module}.atomic_path", staging)
 
 
 @pytest.fixture(scope="session")

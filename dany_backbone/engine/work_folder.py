@@ -11,11 +11,12 @@ import torch
 from filelock import FileLock, Timeout
 from mmengine.optim import OptimWrapper
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 
 from ..errors import DanyError
-from ..files import DISK_FULL, atomic_path, remove_partials
+from ..files import DISK_FULL, remove_partials
 from ..weights.checkpoint import Checkpoint, save_checkpoint
+from ..weights.tensor_files import write_tensors
 
 STATE_FORMAT = 1
 METADATA_KEY = "dany_backbone.training_state"
@@ -93,13 +94,7 @@ class WorkFolder:
             "scaler": scaler and scaler.state_dict(),
         }
         # The state goes first, because a model without one is taken for someone else's finished work.
-        with atomic_path(self.state, durable=True) as partial:
-            try:
-                save_file(
-                    {k: v.contiguous() for k, v in tensors.items()}, partial, {METADATA_KEY: json.dumps(metadata)}
-                )
-            except SafetensorError as error:
-                raise OSError(str(error)) from error
+        write_tensors(self.state, tensors, {METADATA_KEY: json.dumps(metadata)})
         save_checkpoint(self.model, checkpoint)
 
     def restore(self, network: torch.nn.Module, optimiser: OptimWrapper) -> None:

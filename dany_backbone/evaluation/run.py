@@ -1,9 +1,7 @@
 """Scoring a whole dataset, in one process or in several."""
 
 import os
-from collections import deque
-from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
 from typing import Any
@@ -12,8 +10,8 @@ import torch.distributed as dist
 from tqdm import tqdm
 
 from ..data.datasets import Dataset
-from ..data.sample import Sample
 from ..errors import DanyError
+from ..inference.overlap import in_background
 from .protocols import Protocol
 from .result import Result
 from .scoring import ImageScore, crop_sample, score_prediction
@@ -27,7 +25,8 @@ def evaluate(source: Source, dataset: Dataset, protocol: Protocol, batch_size: i
     _check_outputs(source, dataset)
     rank, ranks = (dist.get_rank(), dist.get_world_size()) if _in_group() else (0, 1)
     indices = range(rank, len(dataset), ranks)
-    samples = iter(tqdm(_read_ahead(dataset, indices), total=len(indices), leave=False, disable=rank > 0 or None))
+    read = (outcome.result() for _, outcome in in_background(dataset.__getitem__, indices, _READERS))
+    samples = iter(tqdm(read, total=len(indices), leave=False, disable=rank > 0 or None))
     share: list[ImageScore | None] = []
     while batch := list(islice(samples, batch_size)):
         for sample, prediction in zip(batch, source.predict(batch, protocol), strict=True):
@@ -71,15 +70,3 @@ def _check_outputs(source: Source, dataset: Dataset) -> None:
                 f"The model's {len(predicted)} classes ({', '.join(predicted[:4])}, ...) differ in number or order "
                 f"from the dataset's {len(labelled)} ({', '.join(labelled[:4])}, ...)."
             )
-
-
-def _read_ahead(dataset: Dataset, indices: Sequence[int]) -> Iterator[Sample]:
-    """Samples in order, a few of them being decoded while the network runs."""
-    with ThreadPoolExecutor(_READERS) as pool:
-        pending: deque[Future[Sample]] = deque()
-        for index in indices:
-            pending.append(pool.submit(dataset.__getitem__, index))
-            if len(pending) > _READERS:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()

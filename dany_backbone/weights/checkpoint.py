@@ -9,12 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import save_file
 from torch import Tensor
 
 from ..errors import DanyError
-from ..files import atomic_path
 from ..inference.description import METADATA_KEY, describe, parse, reading_description, settings
 from ..inference.preprocessing import Preprocessing
 from ..model import Network
@@ -22,7 +19,7 @@ from .assembly import assign, check_finite, empty_network, misfit, prefixed
 from .foreign import ForeignWeights
 from .hub import fetch
 from .records import RECORDS, HubFile
-from .tensor_files import read_metadata, read_tensors
+from .tensor_files import read_metadata, read_tensors, write_tensors
 
 MAX_INTEGER = 1_000_000
 
@@ -61,18 +58,13 @@ def save_checkpoint(
     for name, tensor in state.items():
         dtype = torch.float16 if half and tensor.is_floating_point() else tensor.dtype
         # A head may tie tensors together, which safetensors refuses unless they are copied.
-        state[name] = tensor.to("cpu", dtype, copy=name.startswith("heads.")).contiguous()
+        state[name] = tensor.to("cpu", dtype, copy=name.startswith("heads."))
         check_finite(name, state[name], f"{path} was not written")
     try:
         metadata = {"format": "pt", METADATA_KEY: json.dumps(description)}
-        with atomic_path(path, durable=True) as partial:
-            # safetensors makes a file that only its owner can read.
-            partial.touch()
-            ordinary_mode = partial.stat().st_mode
-            save_file(state, partial, metadata)
-            partial.chmod(ordinary_mode)
-    except (SafetensorError, TypeError) as error:
+    except TypeError as error:
         raise DanyError(f"{path}: cannot be written: {error}") from error
+    write_tensors(path, state, metadata)
 
 
 def is_checkpoint(path: Path) -> bool:

@@ -1,4 +1,4 @@
-"""Reading a weights file of any kind, whatever its name says that it is."""
+"""Reading a weights file of any kind, whatever its name says that it is, and writing safetensors."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -7,11 +7,12 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from safetensors import safe_open
-from safetensors.torch import load_file
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from ..errors import DanyError
+from ..files import atomic_path
 from .pickles import read_pickle
 from .programs import is_program, read_program_metadata, read_program_tensors
 
@@ -48,6 +49,19 @@ def read_metadata(path: Path) -> dict[str, str]:
             return read_program_metadata(path) if kind == "program" else {}
         with safe_open(path, "pt") as file:
             return file.metadata() or {}
+
+
+def write_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str]) -> None:
+    """The file is on the disk before it takes its name."""
+    with atomic_path(path, durable=True) as partial:
+        # safetensors makes a file that only its owner can read.
+        partial.touch()
+        ordinary_mode = partial.stat().st_mode
+        try:
+            save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, partial, metadata)
+        except SafetensorError as error:
+            raise OSError(str(error)) from error
+        partial.chmod(ordinary_mode)
 
 
 def _unwrap(contents: Any) -> Mapping[Any, Any]:

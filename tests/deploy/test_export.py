@@ -97,7 +97,7 @@ def test_an_export_that_is_cut_short_is_named(exported, tmp_path):
 @pytest.mark.parametrize("name", ["m.xml", "m.pt2"])
 def test_a_full_disk_is_named_and_leaves_nothing(saved, tmp_path, full_disk, capsys, name):
     model = saved("disparity")
-    full_disk("m.bin", "m.pt2")
+    full_disk("deploy.export")
     assert main(["export", "--model", model, "-o", str(tmp_path / name)]) == 1
     assert f"{name}: cannot be written" in capsys.readouterr().err
     assert not list(tmp_path.iterdir())

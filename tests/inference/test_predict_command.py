@@ -51,11 +51,11 @@ def test_inputs_are_mirrored(predict, echo, noise, listing, tmp_path, inputs, st
     assert listing(tmp_path / "out") == [f"{stem}.disparity.npy" for stem in stems]
 
 
-@pytest.mark.parametrize(("name", "suffix"), [("npy", ".npy"), ("png", ".png")])
-def test_a_full_disk_stops_the_job_at_once(predict, echo, noise, full_disk, capsys, name, suffix):
+@pytest.mark.parametrize("name", ["npy", "png"])
+def test_a_full_disk_stops_the_job_at_once(predict, echo, noise, full_disk, capsys, name):
     for number in range(40):
         noise(Path(f"in/{number}.png"), size=(20 + number, 300))
-    full_disk(f".partial-file{suffix}")
+    full_disk("inference.formats")
     assert predict(model := echo("disparity"), "in", "--format", name) == 1
     assert capsys.readouterr().err.count("No space left on device") == 1
     assert len(model.network.batches) < 20
@@ -146,7 +146,7 @@ def test_a_stop_between_another_models_files_is_not_taken_for_done(predict, echo
 def test_a_full_disk_is_named_and_keeps_the_old_result(predict, echo, noise, full_disk, capsys):
     image = noise(Path("a.png"))
     predict(echo("disparity"), "a.png", "--format", "npy")
-    full_disk(".partial-file.npy")
+    full_disk("inference.formats")
     assert predict(echo("disparity"), "a.png", "--format", "npy", "--flip") == 1
     assert "No space left" in capsys.readouterr().err
     assert np.array_equal(red("out/a.disparity.npy"), image[..., 0]) and not list(Path("out").glob(".partial*"))

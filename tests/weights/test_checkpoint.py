@@ -102,7 +102,7 @@ def test_a_failed_save_leaves_the_last_checkpoint(path, checkpoint, monkeypatch)
         partial.write_bytes(b"half")
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(checkpoints, "save_file", fill_the_disk)
+    monkeypatch.setattr("dany_backbone.weights.tensor_files.save_file", fill_the_disk)
     with pytest.raises(dany.DanyError, match="No space left"):
         save_checkpoint(path, checkpoint)
     assert path.read_bytes() == good
