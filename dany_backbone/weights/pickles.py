@@ -18,6 +18,8 @@ import torch
 
 from ..errors import DanyError
 
+MAX_EXPANSION, SMALL = 10, 100_000_000
+
 
 class Inert:
     """Stands for any class or function, and ignores all that a pickle can ask of one."""
@@ -61,7 +63,8 @@ _GLOBALS: dict[str, Any] = {
 
 
 def _pickle_module(known: Mapping[str, Any]) -> SimpleNamespace:
-    class Unpickler(pickle.Unpickler):
+    # The one written in C allocates whatever a damaged index asks for.
+    class Unpickler(pickle._Unpickler):
         def find_class(self, module: str, name: str) -> Any:
             return known.get(f"{module}.{name}", Inert)
 
@@ -86,6 +89,8 @@ def read_pickle(path: Path, zipped: bool, stand_ins: Mapping[str, Any] | None = 
             raise DanyError(f"{path} is a TorchScript program, which is never run. Save its state_dict() instead.")
         if not any(entry.filename.endswith("/data.pkl") for entry in entries):
             raise DanyError(f"{path} is a zip archive, not a weights file. Unpack it first.")
+        if sum(entry.file_size for entry in entries) > max(MAX_EXPANSION * path.stat().st_size, SMALL):
+            raise DanyError(f"{path} would unpack to over {MAX_EXPANSION} times its size, which weights never do.")
         mappable = all(entry.compress_type == zipfile.ZIP_STORED for entry in entries)
     elif tarfile.is_tarfile(path):
         raise DanyError(f"{path} is a tar archive, not a weights file. Unpack it first.")
