@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from .model import FeatureSpec, Head, Network
     from .weights.loading import load, load_encoder
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "DanyError",
     "DepthAnythingViT",

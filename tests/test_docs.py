@@ -3,9 +3,11 @@
 docs/backbone.md, self-training.md and architecture.md are run by the tests of their own subjects.
 """
 
+import os
 import re
 import shlex
 import shutil
+import subprocess
 from dataclasses import replace
 
 import av
@@ -15,8 +17,9 @@ import pytest
 import torch
 
 from dany_backbone import Network, Predictor
-from dany_backbone.cli import main
+from dany_backbone.cli import build_parser, main
 from dany_backbone.data.photos import photo
+from dany_backbone.engine.config import load_config
 from dany_backbone.inference.preprocessing import Preprocessing
 from dany_backbone.weights import loading, records
 from dany_backbone.weights.checkpoint import Checkpoint, save_checkpoint
@@ -98,6 +101,24 @@ def test_a_pages_snippets_run(page, workspace, capsys):
         for line in re.findall(r"^dany (?!demo|selftrain)(.*)", code if language == "bash" else "", re.MULTILINE):
             arguments = shlex.split(line.replace(" /data/", " data/"), comments=True)
             assert main(arguments + SHORT * (arguments[0] == "train")) == 0, f"{line}: {capsys.readouterr()}"
+
+
+LAUNCHED = [
+    line for page in PAGES for line in re.findall(r"^(?:torchrun|srun|tools/\w+\.sh) .*", page.read_text("utf-8"), re.M)
+]
+
+
+@pytest.mark.parametrize("line", LAUNCHED, ids=lambda line: line[:24])
+def test_a_cluster_command_hands_valid_arguments_to_its_launcher(line, tmp_path):
+    """The launchers are stand-ins that print their arguments. Other tests start two real ranks."""
+    for launcher in ("torchrun", "srun"):
+        (tmp_path / launcher).write_text('#!/bin/sh\nprintf "%s\\n" "$@"\n')
+        (tmp_path / launcher).chmod(0o755)
+    environment = {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    words = subprocess.check_output(shlex.split(line), cwd=ROOT, env=environment, text=True).splitlines()
+    start = next(number for number, word in enumerate(words) if word in ("dany", "dany_backbone")) + 1
+    arguments = build_parser().parse_args(words[start:])
+    assert arguments.model if words[start] == "eval" else "model" in load_config(arguments.config)
 
 
 @pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.stem)

@@ -1,6 +1,7 @@
 """Training in real processes: several ranks, kills, and a head from another package."""
 
 import os
+import socket
 import subprocess
 import sys
 import time
@@ -12,6 +13,7 @@ from safetensors.torch import load_file
 
 import dany_backbone as dany
 from dany_backbone.engine.runner import train
+from support import ROOT
 
 ENVIRONMENT = {**os.environ, "OMP_NUM_THREADS": "1"}
 
@@ -45,6 +47,17 @@ def test_two_ranks_train_as_one_process_does_and_their_file_predicts(toy_config,
     logged = done.stdout.rpartition("val/abs_rel: ")[2].split()[0]
     assert float(logged) == pytest.approx(scores["val/abs_rel"], abs=1e-3)
     assert dany.load(files[1]).predict(toy_folder / "val/images/val0.png").disparity.shape == (56, 84)
+
+
+@pytest.mark.slow
+def test_the_dist_train_script_starts_two_ranks(toy_config, tmp_path):
+    toy_config(steps=1).dump(tmp_path / "c.py")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    environment = {**ENVIRONMENT, "PORT": str(port), "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    log = subprocess.check_output([ROOT / "tools/dist_train.sh", tmp_path / "c.py", "2"], env=environment, text=True)
+    assert "1 steps of 4 images, on 2 x " in log
+    assert dany.load(tmp_path / "run/model.safetensors").outputs == ("depth",)
 
 
 @pytest.mark.slow
