@@ -16,6 +16,6 @@ def _child(parent: Registry, *modules: str) -> Registry:
 MODELS = _child(root.MODELS, "backbone", "decode_head")
 DATASETS = _child(root.DATASETS, "datasets", "mmseg_datasets")
 METRICS = _child(root.METRICS, "metric")
-HOOKS = _child(root.HOOKS, "hooks")
+HOOKS = _child(root.HOOKS, "hooks", "progress")
 OPTIM_WRAPPER_CONSTRUCTORS = _child(root.OPTIM_WRAPPER_CONSTRUCTORS, "optimizer")
 OPTIMIZERS = _child(root.OPTIMIZERS, "optimizer")

@@ -1,9 +1,11 @@
-"""A short run's progress as a bar, and its logged values afterwards."""
+"""How a run is getting on: an early estimate, a bar, and its logged values afterwards."""
 
 import json
 import sys
+import time
 from collections import defaultdict
 from contextlib import suppress
+from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -32,6 +34,23 @@ class ProgressHook(Hook):
     def after_train_iter(self, runner: "Trainer", batch_idx: int, data_batch: Any = None, outputs: Any = None) -> None:
         self._bar.set_postfix(loss=f"{outputs['loss']:.3f}", refresh=False)
         self._bar.update()
+
+
+@HOOKS.register_module()
+class EstimateHook(Hook):
+    """Says after the second step how long a slow run will take, since the first line of the log is then far off."""
+
+    slow_seconds = 2.0
+
+    def before_train(self, runner: "Trainer") -> None:
+        self._ends: list[float] = []
+
+    def after_train_iter(self, runner: "Trainer", batch_idx: int, data_batch: Any = None, outputs: Any = None) -> None:
+        if len(self._ends) < 2:
+            self._ends.append(time.monotonic())
+            if (seconds := self._ends[-1] - self._ends[0]) > self.slow_seconds:
+                left = timedelta(seconds=round(seconds * (runner.max_iters - runner.iter - 1)))
+                runner.logger.info(f"A step takes {seconds:.0f} s, so the rest will take about {left}.")
 
 
 def read_curves(work_dir: Path) -> dict[str, dict[int, float]]:

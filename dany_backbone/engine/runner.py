@@ -26,6 +26,7 @@ DEFAULTS = {
         "checkpoint": {"type": "dany_backbone.SaveHook"},
         "sampler_seed": None,
         "health": {"type": "dany_backbone.HealthHook"},
+        "estimate": {"type": "dany_backbone.EstimateHook"},
         "logger": {"type": "LoggerHook", "interval": 50, "log_metric_by_epoch": False, "interval_exp_name": 10**9},
     },
     "log_processor": {"by_epoch": False, "window_size": 50, "mean_pattern": r"(?!.*lr$).*"},

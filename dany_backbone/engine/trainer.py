@@ -9,14 +9,7 @@ from typing import Any, cast
 import torch
 from mmengine.config import Config
 from mmengine.device import get_device
-from mmengine.dist import (
-    all_reduce,
-    barrier,
-    get_comm_device,
-    get_dist_info,
-    is_distributed,
-    is_main_process,
-)
+from mmengine.dist import all_reduce, barrier, get_comm_device, get_dist_info, is_distributed, is_main_process
 from mmengine.model import MMDistributedDataParallel
 from mmengine.optim import OptimWrapper
 from mmengine.runner import Runner
@@ -49,11 +42,10 @@ class Trainer(Runner):
         self._first_step = first_step
         if first_step > config.train_cfg["max_iters"]:
             raise DanyError(f"{folder.path} has been trained for {first_step} steps, which is past max_iters.")
-        config.model.precision = choose_precision(config.precision)
-        if config.model.precision == "fp16":
-            config.optim_wrapper.update(type="AmpOptimWrapper", dtype="float16")
+        # Kept out of the config, whose saved copy must run again, also on other hardware.
+        self._precision = choose_precision(config.precision)
         self.sharded = config.get("fsdp", False) and is_distributed()
-        if self.sharded and config.model.precision == "fp16":
+        if self.sharded and self._precision == "fp16":
             raise DanyError("fsdp=True trains in bf16 or fp32, not in fp16. Set precision.")
         validates = config.get("val_dataloader") is not None
         super().__init__(
@@ -94,7 +86,7 @@ class Trainer(Runner):
         for name in model["heads"]:
             if not any(has_target(name, source.outputs) for source in self._sources):
                 raise DanyError(f"The model has a {name} head, but the training data has no {name}.")
-        tuner = MODELS.build({"class_names": next(iter(names), None), **model})
+        tuner = MODELS.build({"class_names": next(iter(names), None), **model, "precision": self._precision})
         loader = self._train_dataloader
         batch_size = loader.get("batch_size") or self._share_of(loader["total_batch_size"])
         self._counts = split_batch(batch_size, [settings.get("share", 1) for settings in datasets_of(loader)])
@@ -153,6 +145,8 @@ class Trainer(Runner):
         if isinstance(optim_wrapper, dict):
             accumulated = optim_wrapper.get("accumulative_counts", 1) * self._passes
             optim_wrapper = {**optim_wrapper, "accumulative_counts": accumulated}
+            if self._precision == "fp16":
+                optim_wrapper.update(type="AmpOptimWrapper", dtype="float16")
         return super().build_optim_wrapper(optim_wrapper)
 
     def _share_of(self, total: int) -> int:

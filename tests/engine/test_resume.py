@@ -11,6 +11,7 @@ from safetensors.torch import load_file
 
 from dany_backbone import DanyError, DepthAnythingViT, Network
 from dany_backbone.engine import work_folder
+from dany_backbone.engine.config import load_config
 from dany_backbone.engine.datasets import Samples
 from dany_backbone.engine.runner import train
 from dany_backbone.inference.preprocessing import Preprocessing
@@ -76,6 +77,7 @@ def test_a_stop_during_validation_leaves_at_once_with_everything_saved(toy_confi
             os.kill(os.getpid(), signal.SIGTERM)
 
     config = toy_config(custom_hooks=[{"type": "SignalInValidation"}], **{"train_cfg.val_interval": 2})
+    config.val_dataloader.num_workers = 1
     with pytest.raises(KeyboardInterrupt):
         train(config)
     assert validated == [0]
@@ -118,6 +120,12 @@ def test_a_used_folder_is_never_overwritten_by_another_run(toy_config):
     state.unlink()
     with pytest.raises(DanyError, match="no state to resume from"):
         train(config)
+
+
+def test_the_saved_config_is_the_same_run(toy_config):
+    config = toy_config()
+    scores = train(config)
+    assert train(load_config(str(next(Path(config.work_dir).glob("*/vis_data/config.py"))))) == scores
 
 
 def test_two_runs_cannot_share_a_folder(toy_config):

@@ -2,6 +2,7 @@ import json
 import runpy
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -12,6 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import dany_backbone as dany
 from dany_backbone.cli import main
+from dany_backbone.engine import progress
 from dany_backbone.engine.runner import train
 from dany_backbone.weights.checkpoint import save_checkpoint
 from dany_backbone.weights.loading import read_model
@@ -94,6 +96,12 @@ def test_accumulated_steps_equal_one_large_batch(toy_config):
         return load_file(model_file(config))
 
     torch.testing.assert_close(weights(2), weights(1), atol=1e-5, rtol=1e-4)
+
+
+def test_a_slow_run_says_early_how_long_it_will_take(toy_config, monkeypatch):
+    monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=iter([100.0, 4100.0]).__next__))
+    train(config := toy_config(steps=4))
+    assert "A step takes 4000 s, so the rest will take about 2:13:20." in log_of(config)
 
 
 def test_bfloat16_stays_close_to_float32(toy_config):
