@@ -33,7 +33,7 @@ LOADER_KEYS = {
     ),
     "val_dataloader": ("dataset", "num_workers"),
 }
-# MM users write these by habit. Our loaders already do what they ask for.
+# MM users write these by habit. They would change no result, and are ignored.
 HARMLESS_LOADER_KEYS = ("batch_size", "persistent_workers", "pin_memory", "drop_last")
 
 
