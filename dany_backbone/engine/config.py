@@ -8,7 +8,8 @@ from typing import Any
 from mmengine.config import Config, DictAction
 
 from ..data.datasets import holds_layout
-from ..data.folders import has_images_and_targets
+from ..data.folders import child, has_images_and_targets, is_divided
+from ..data.layout import IMAGE_FOLDERS
 from ..errors import DanyError
 from .mistakes import check_is_read, leaves
 
@@ -35,13 +36,15 @@ def load_config(name: str) -> Config:
 
 def apply_options(config: Config, options: Sequence[str]) -> None:
     """Merge `--cfg-options`, which are KEY=VALUE in mmengine's syntax."""
+    keys = {option.partition("=")[0] for option in options}
     for option in options:
         key, equals, value = option.partition("=")
         if not equals:
             raise DanyError(f"--cfg-options takes KEY=VALUE, and got {option!r}.")
         check_is_read(config, key)
-        if key.endswith(".total_batch_size"):  # Or the config's batch_size would overrule it.
-            config.merge_from_dict({key.replace("total_batch_size", "batch_size"): None})
+        # The config's own batch_size would overrule a total that is given here.
+        if key.endswith(".total_batch_size") and (overruling := key.replace("total_", "")) not in keys:
+            config.merge_from_dict({overruling: None})
         config.merge_from_dict({key: DictAction._parse_iterable(value)})
 
 
@@ -58,15 +61,24 @@ def point_at_data(config: Config, path: str | None, options: Mapping[str, Any]) 
     training = datasets_of(config.get("train_dataloader"))
     if changes and len(training) != 1:
         raise DanyError("This config trains on several datasets: set train_dataloader.dataset.0.path=DIR and so on.")
-    own = path and has_images_and_targets(folder := Path(path).expanduser())
-    if (own or changes.keys() - {"path"}) and training[0]["type"] == "dany_backbone.MMSegSamples":
+    folder = Path(path).expanduser() if path else None
+    needs_our_reader = changes.keys() - {"path"} or (folder and has_images_and_targets(folder))
+    if needs_our_reader and training[0]["type"] == "dany_backbone.MMSegSamples":
         _read_without_mmseg(config)
     for dataset in datasets_of(config.get("train_dataloader")) + datasets_of(config.get("val_dataloader")):
         if dataset["type"] not in OUR_DATASETS and (extra := changes.keys() - {"path"}):
             raise DanyError(f"This config's dataset, {dataset['type']}, takes no {' or '.join(sorted(extra))} option.")
-        if own and dataset.get("layout") and not holds_layout(folder, dataset["layout"]):
+        if folder and dataset.get("layout") and _is_own(folder, dataset["layout"]):
             dataset["layout"] = None
         dataset.update(changes)
+
+
+def _is_own(folder: Path, layout: str) -> bool:
+    return (
+        folder.is_dir()
+        and bool(child(folder, *IMAGE_FOLDERS) or is_divided(folder))
+        and not holds_layout(folder, layout)
+    )
 
 
 def _read_without_mmseg(config: Config) -> None:

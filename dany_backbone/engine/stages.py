@@ -133,7 +133,7 @@ class Stages:
     def _one_pass(self, settings: Config, images: float) -> int:
         """Steps for one pass over the unlabelled images, and no fewer than the teacher's: both start from nothing."""
         loader, accumulated = settings.train_dataloader, settings.optim_wrapper.get("accumulative_counts", 1)
-        batch = loader.get("batch_size", 0) * get_dist_info()[1] or loader.total_batch_size / accumulated
+        batch = (loader.get("batch_size") or 0) * get_dist_info()[1] or loader.total_batch_size / accumulated
         return max(round(images / batch), self._settings("teacher").train_cfg.max_iters)
 
     def _require_teacher(self) -> None:

@@ -130,6 +130,9 @@ def test_a_segmentation_recipe_trains_on_a_folder_of_ones_own(classes, tiny_enco
 
 def test_a_download_with_a_train_folder_is_not_taken_for_ones_own(tmp_path):
     write(tmp_path / "train/kitchen/rgb_00001.jpg", np.zeros((4, 4, 3), np.uint8))
+    write(tmp_path / "train/kitchen/sync_depth_00001.png", np.ones((4, 4), np.uint16))
+    write(tmp_path / "test/kitchen/rgb_00002.jpg", np.zeros((4, 4, 3), np.uint8))
+    write(tmp_path / "test/kitchen/sync_depth_00002.png", np.ones((4, 4), np.uint16))
     config = load_config("depth/zoedepth_small_nyu")
     point_at_data(config, str(tmp_path), {})
     assert config.train_dataloader.dataset.layout == "nyuv2"

@@ -27,6 +27,7 @@ def test_the_pages_commands_run(toy, tiny_encoder, tiny_model, tmp_path, monkeyp
         arguments = [stand_ins.get(word, word) for word in shlex.split(command)]
         if arguments[0] == "selftrain":
             arguments += ["--model", tiny_encoder, "--cfg-options", *SMALL, "teacher.train_cfg.max_iters=1"]
+            arguments.append("student.train_dataloader.total_batch_size=3")
         else:
             arguments += ["--cfg-options", "train_cfg.max_iters=1"]
         assert main(arguments) == 0
