@@ -59,8 +59,12 @@ sys.exit(main(["selftrain", sys.argv[1]]))
 def test_fsdp_trains_saves_and_resumes_as_one_process_does(recipe, tiny_model, tmp_path):
     options = {"optim_wrapper.optimizer.eps": 1e-3, "optim_wrapper.optimizer.lr": 1e-2, "train_cfg.val_interval": 2}
     options |= {"pseudo_labels.stored": False, "student.model.margin": 1.0, "steps": 4}
+    options["student.train_dataloader.total_batch_size"] = 12
     Stages(recipe(work_dir="alone", **options)).run()
-    recipe(work_dir="sharded", fsdp=True, **options).dump(tmp_path / "recipe.py")
+    # The student takes two passes a step, and the teacher the trial pass.
+    recipe(work_dir="sharded", fsdp=True, **options, **{"student.train_dataloader.micro_batch_size": 3}).dump(
+        tmp_path / "recipe.py"
+    )
     script = """
 import sys
 from dany_backbone.cli import main
