@@ -50,8 +50,11 @@ def load_from_restricted_local(filename: str, map_location: Any = None) -> dict[
     with reading_weights(path):
         if (kind := container_of(path)) not in ("zip", "legacy"):
             raise DanyError(f"{path} is no MM checkpoint. Give an encoder's weights as the backbone's `pretrained`.")
-        # Not mapped, since the run may write over the file that it resumed from.
-        contents = read_pickle(path, kind == "zip", _STAND_INS, mapped=False)
+        try:
+            # Not mapped, since the run may write over the file that it resumed from.
+            contents = read_pickle(path, kind == "zip", _STAND_INS, mapped=False)
+        except DanyError as error:  # Such as the tar files of early torch, which the host's loader reads.
+            raise DanyError(f"{error} {advice}") from error
         if not isinstance(contents, dict):
             raise DanyError(f"{path} holds a pickled object, which is not run. {advice}")
         removed = rebuild(contents)

@@ -1,5 +1,6 @@
 """Once our backbone or head is built, the host's own ways of loading a checkpoint run nothing in it."""
 
+import tarfile
 import threading
 from collections import Counter
 from copy import deepcopy
@@ -121,6 +122,13 @@ def test_plain_data_comes_back_and_the_rest_is_named(tmp_path, monkeypatch, zipp
 def test_weights_are_never_left_out(tmp_path, contents):
     torch.save(contents, tmp_path / "a.pth")
     with pytest.raises(DanyError, match=r"a\.pth.* a pickled object, which is not run"):
+        host_checkpoints.load_from_restricted_local(str(tmp_path / "a.pth"))
+
+
+def test_a_format_that_only_the_host_reads_says_how_to_allow_it(tmp_path):
+    with tarfile.open(tmp_path / "a.pth", "w") as archive:
+        archive.add(__file__, "storages")
+    with pytest.raises(DanyError, match=r"a\.pth is a tar archive.*DANY_TRUST_CHECKPOINTS=1"):
         host_checkpoints.load_from_restricted_local(str(tmp_path / "a.pth"))
 
 
