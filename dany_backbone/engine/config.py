@@ -63,7 +63,7 @@ def point_at_data(config: Config, path: str | None, options: Mapping[str, Any]) 
         raise DanyError("This config trains on several datasets: set train_dataloader.dataset.0.path=DIR and so on.")
     folder = Path(path).expanduser() if path else None
     needs_our_reader = changes.keys() - {"path"} or (folder and has_images_and_targets(folder))
-    if needs_our_reader and training[0]["type"] == "dany_backbone.MMSegSamples":
+    if needs_our_reader and training[0]["type"] == "dany_backbone.MMSegSamples" and training[0].get("dataset"):
         _read_without_mmseg(config)
     for dataset in datasets_of(config.get("train_dataloader")) + datasets_of(config.get("val_dataloader")):
         if dataset["type"] not in OUR_DATASETS and (extra := changes.keys() - {"path"}):

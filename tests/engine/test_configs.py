@@ -122,6 +122,7 @@ def test_a_segmentation_recipe_trains_on_a_folder_of_ones_own(classes, tiny_enco
     config.train_dataloader.dataset.crop = (56, 400)  # Wider than any view, so that each is padded.
     names = tuple(f"kind {number}" for number in range(classes))
     point_at_data(config, str(toy_folder), {"classes": names, "depth_scale": 1000})
+    point_at_data(config, str(toy_folder), {})  # As when its saved config is run again with --data.
     view = DATASETS.build(config.train_dataloader.dataset).draw(0, np.random.default_rng(0))
     assert set(np.unique(view["labels"])) == {-1, 0, 1}
     assert "val/miou" in train(config)
