@@ -13,7 +13,7 @@ from .batches import Batch
 from .fine_tuner import FineTuner
 
 CPU_BUDGET = 3e9
-"""Bytes of activations in one pass. More is no faster, and a fixed figure gives every machine the same result."""
+"""Bytes of activations in one pass. It is fixed, so that every machine divides a batch in the same way."""
 GPU_SHARE = 0.5
 """Of the memory that the weights and the optimiser leave. A step peaks at about 1.6 times its activations."""
 # A gradient and two moments, in float32, and autocast's copy.

@@ -51,8 +51,7 @@ def check_is_read(config: Config, key: str) -> None:
     first, *rest = key.split(".")
     known: tuple[str, ...] = TRAINING_KEYS + SELF_TRAINING_KEYS * ("student" in config)
     if first not in known or (first in ("teacher", "student") and rest and rest[0] not in TRAINING_KEYS):
-        read = {name: config[name] for name in known if name in config}
-        places = [name for name in _entries(read) if name.endswith(f".{key.rpartition('.')[2]}")]
+        places = _places_of(key.rpartition(".")[2], config, known)
         raise DanyError(f"--cfg-options {key}: training reads no such entry.{_guess(first, known, places[:3])}")
 
 
@@ -70,8 +69,7 @@ def naming_mistakes(config: Config) -> Iterator[None]:
         yield
     except TypeError as error:
         found = re.search(r"([\w.]+)\(\) got an unexpected keyword argument '(\w+)'", str(error))
-        read = {name: config[name] for name in TRAINING_KEYS if name in config}
-        if not found or not (places := [name for name in _entries(read) if name.endswith(f".{found[2]}")]):
+        if not found or not (places := _places_of(found[2], config, TRAINING_KEYS)):
             raise
         raise DanyError(f"{places[0]}: {found[1].removesuffix('.__init__')} takes no {found[2]}.") from error
     except KeyError as error:
@@ -85,10 +83,11 @@ def naming_mistakes(config: Config) -> Iterator[None]:
         ) from error
 
 
-def _entries(settings: Mapping[str, Any]) -> list[str]:
-    """The dotted names of all entries, those that hold others too."""
-    names = (name.split(".") for name, _ in leaves(settings))
-    return list(dict.fromkeys(".".join(parts[: end + 1]) for parts in names for end in range(len(parts))))
+def _places_of(key: str, config: Config, under: Collection[str]) -> list[str]:
+    """The dotted names of the entries called `key`, at any depth below the top-level ones in `under`."""
+    names = (name.split(".") for name, _ in leaves({top: config[top] for top in under if top in config}))
+    places = (".".join(parts[: end + 1]) for parts in names for end in range(1, len(parts)) if parts[end] == key)
+    return list(dict.fromkeys(places))
 
 
 def _guess(key: str, known: Collection[str], places: Collection[str] = ()) -> str:

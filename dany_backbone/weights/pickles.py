@@ -18,7 +18,8 @@ import torch
 
 from ..errors import DanyError
 
-MAX_EXPANSION, SMALL = 10, 100_000_000
+MAX_EXPANSION = 10
+ALWAYS_UNPACKED_BYTES = 100_000_000
 
 
 class Inert:
@@ -89,7 +90,7 @@ def read_pickle(path: Path, zipped: bool, stand_ins: Mapping[str, Any] | None = 
             raise DanyError(f"{path} is a TorchScript program, which is never run. Save its state_dict() instead.")
         if not any(entry.filename.endswith("/data.pkl") for entry in entries):
             raise DanyError(f"{path} is a zip archive, not a weights file. Unpack it first.")
-        if sum(entry.file_size for entry in entries) > max(MAX_EXPANSION * path.stat().st_size, SMALL):
+        if sum(entry.file_size for entry in entries) > max(MAX_EXPANSION * path.stat().st_size, ALWAYS_UNPACKED_BYTES):
             raise DanyError(f"{path} would unpack to over {MAX_EXPANSION} times its size, which weights never do.")
         mappable = all(entry.compress_type == zipfile.ZIP_STORED for entry in entries)
     elif tarfile.is_tarfile(path):
